@@ -123,11 +123,16 @@ impl Connection {
     /// Sends the commands together, and reads all their replies.
     #[track_caller]
     pub fn pipeline(&mut self, commands: impl IntoIterator<Item = impl Command>) -> Vec<Reply> {
+        self.try_pipeline(commands).expect("run a pipeline")
+    }
+
+    pub fn try_pipeline(
+        &mut self,
+        commands: impl IntoIterator<Item = impl Command>,
+    ) -> RedisResult<Vec<Reply>> {
         let packed: Vec<_> = commands.into_iter().map(|command| command.pack()).collect();
-        self.stream
-            .write_all(&packed.concat())
-            .expect("send a pipeline");
-        packed.iter().map(|_| self.read()).collect()
+        self.stream.write_all(&packed.concat())?;
+        packed.iter().map(|_| self.try_read()).collect()
     }
 
     pub fn try_run(&mut self, command: impl Command) -> RedisResult<Reply> {
@@ -154,12 +159,6 @@ impl Connection {
     /// A field of `INFO`, from any section.
     #[track_caller]
     pub fn info(&mut self, field: &str) -> Option<String> {
-        info_field(&self.run("INFO everything"), field)
+        self.run("INFO everything").info(field)
     }
-}
-
-pub(crate) fn info_field(info: &Reply, field: &str) -> Option<String> {
-    let text = info.to_string();
-    text.lines()
-        .find_map(|line| Some(line.strip_prefix(field)?.strip_prefix(':')?.to_owned()))
 }

@@ -78,6 +78,13 @@ impl Reply {
         matches!(self, Self::Error(_))
     }
 
+    /// A field of a reply to `INFO`.
+    pub fn info(&self, field: &str) -> Option<String> {
+        let text = self.to_string();
+        text.lines()
+            .find_map(|line| Some(line.strip_prefix(field)?.strip_prefix(':')?.to_owned()))
+    }
+
     /// A field of a map. Indexing by name does the same, and panics if there is none.
     #[track_caller]
     pub fn field(&self, name: &str) -> Option<&Reply> {

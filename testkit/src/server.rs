@@ -8,7 +8,6 @@ use std::{fs, thread};
 use rustix::process::Signal;
 use tempfile::TempDir;
 
-use crate::connection::info_field;
 use crate::process::Process;
 use crate::{Command, Connection, Port, Reply, env, wait_for_some, wait_until};
 
@@ -215,7 +214,7 @@ impl Server {
         wait_until(&format!("{field}:{value} in INFO"), || {
             let info =
                 Connection::open_resp2(self.port()).and_then(|mut c| c.try_run("INFO everything"));
-            info.is_ok_and(|info| info_field(&info, field).as_ref() == Some(&value))
+            info.is_ok_and(|info| info.info(field).as_ref() == Some(&value))
         });
     }
 
@@ -354,7 +353,7 @@ impl Server {
             .is_running()
             .then(|| self.probe("INFO guard"))
             .flatten();
-        let panics = info.and_then(|info| info_field(&info, "guard_panics"));
+        let panics = info.and_then(|info| info.info("guard_panics"));
         let status = self.process.as_mut()?.exit_status();
         if status.is_some_and(|status| !status.success()) || self.log().contains("BUG REPORT START")
         {
