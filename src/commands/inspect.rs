@@ -1,0 +1,142 @@
+//! `GUARD.EXPLAIN`, `GUARD.STATS` and `INFO guard`.
+
+use super::{
+    Guard,
+    keyspace::{self, check, decode},
+    replies::Value,
+};
+use crate::{
+    engine::{
+        Engine, Ms,
+        entry::{Found, Kind, State},
+        gate::Verdict,
+        inspect::{Activity, PolicyReport},
+        stats::Ranking,
+    },
+    host::{self, Arg, Info, Server},
+    syntax::Result,
+};
+
+pub fn explain(guard: &mut Guard, server: &mut Server, args: &[Arg]) -> Result<()> {
+    let key = keyspace::key(server, &args[0])?;
+    let found = server.glance(&args[0], |stored| decode(stored).0);
+    check(key.name, &found)?;
+    let now = host::command_time();
+    guard.confirm_slot(server, key.name, now);
+    let state = match (found, found.state(now)) {
+        (Found::Missing, _) => "missing",
+        (Found::Plain, _) => "plain",
+        (Found::Entry(header), _) if header.kind == Kind::Placeholder => "placeholder",
+        (_, State::Fresh | State::Due) => "fresh",
+        (_, State::Stale) => "stale",
+        (_, State::Null) => "null",
+        (_, State::Unusable) => "expired",
+    };
+    let (fresh_until, usable_until) = match found {
+        Found::Entry(header) => (header.fresh_until, header.usable_until),
+        Found::Plain => server.expiry(&args[0]).map_or((0, 0), |at| (at, at)),
+        _ => (0, 0),
+    };
+    let explanation = guard.engine.explain(key, &found, now);
+    let id_verdict = explanation
+        .id_matches
+        .map_or("none", |matches| if matches { "pass" } else { "reject" });
+    let gate_verdict = match explanation.gate {
+        Verdict::NoGate => "none",
+        Verdict::Open => "open",
+        Verdict::Pass => "pass",
+        Verdict::Reject => "reject",
+    };
+    let fields = [
+        ("state", state.into()),
+        ("fresh_ms", fresh_until.saturating_sub(now).into()),
+        ("usable_ms", usable_until.saturating_sub(now).into()),
+        ("lease_ms", explanation.lease_left.into()),
+        ("backoff_ms", explanation.backoff_left.into()),
+        ("waiters", explanation.waiters.into()),
+        ("policy", explanation.policy.into()),
+        ("match", id_verdict.into()),
+        ("gate", gate_verdict.into()),
+        ("breaker", explanation.breaker.into()),
+    ];
+    Value::map(fields).send(server.reply());
+    Ok(())
+}
+
+pub fn stats(guard: &mut Guard, server: &mut Server, args: &[Arg]) -> Result<()> {
+    let now = host::command_time();
+    let reports = guard.engine.reports(args.first().map(Arg::as_ref));
+    let mut policies = reports.iter().map(|report| describe(server, report, now));
+    let reply = if args.is_empty() {
+        Value::Array(policies.collect())
+    } else {
+        policies.next().into()
+    };
+    reply.send(server.reply());
+    Ok(())
+}
+
+fn describe<'a>(server: &Server, report: &PolicyReport<'a>, now: Ms) -> Value<'a> {
+    let stats = report.stats;
+    let ranked = |ranking: &'a Ranking| {
+        let readable = ranking.keys(now).filter(|(key, _)| server.may_read(key));
+        Value::Array(
+            readable
+                .map(|(key, score)| Value::Array(vec![key.into(), score.into()]))
+                .collect(),
+        )
+    };
+    let percentiles = [
+        ("load_ms_p50", 50),
+        ("load_ms_p90", 90),
+        ("load_ms_p99", 99),
+        ("load_ms_max", 100),
+    ]
+    .map(|(name, percent)| (name, stats.load_times.percentile(percent)));
+    let numbers = stats
+        .counts
+        .named()
+        .chain(gauges(report.activity))
+        .chain(percentiles);
+    let mut fields = vec![("prefix", report.prefix.into())];
+    fields.extend(numbers.map(|(name, number)| (name, number.into())));
+    fields.extend([
+        ("breaker", report.breaker.into()),
+        ("slowest", ranked(&stats.slowest)),
+        ("most_awaited", ranked(&stats.most_awaited)),
+    ]);
+    Value::map(fields)
+}
+
+fn gauges(activity: Activity) -> [(&'static str, u64); 3] {
+    [
+        ("loading", activity.loading),
+        ("waiters", activity.waiters),
+        ("queued", activity.queued),
+    ]
+    .map(|(name, number)| (name, number as u64))
+}
+
+pub fn info(engine: &Engine, info: &mut Info) {
+    let (memory_bytes, allocations) = host::memory_use();
+    let totals = engine.totals();
+    let sealed = engine
+        .gates
+        .all()
+        .filter(|gate| gate.sealed.is_some())
+        .count();
+    info.field("version", env!("CARGO_PKG_VERSION"));
+    for (name, number) in totals.counts.named().chain(gauges(totals.activity)) {
+        info.field(name, number);
+    }
+    info.field("flights", totals.flights);
+    info.field("max_flights", engine.max_flights);
+    info.field("policies", engine.declared_policies().count());
+    info.field("gates_sealed", sealed);
+    info.field("gates_open", engine.gates.all().count() - sealed);
+    info.field("gate_bytes", engine.gates.bytes());
+    info.field("max_gate_bytes", engine.gates.max_bytes);
+    info.field("memory_bytes", memory_bytes);
+    info.field("allocations", allocations);
+    info.field("panics", host::panics());
+}

@@ -1,0 +1,100 @@
+//! Joins the engine to the server. Each command parses its arguments, reads the key, asks the
+//! engine, applies the effect and replies.
+
+mod background;
+mod gate;
+mod inspect;
+mod keyspace;
+mod policy;
+mod read;
+mod replies;
+mod settings;
+mod table;
+mod topology;
+mod usage;
+mod write;
+
+use self::{background::Waiting, topology::Topology};
+use crate::{
+    engine::{Engine, Ms, gate::OpenReason},
+    host::{self, Arg, Command, Event, Global, Info, Module, Server, Setting, Timer},
+    syntax::{Error, Result, options},
+};
+
+static GUARD: Global<Guard> = Global::empty();
+
+pub struct Guard {
+    engine: Engine,
+    waiting: Waiting,
+    /// The one timer, and when it fires.
+    timer: Option<(Ms, Timer)>,
+    /// `None` outside a cluster.
+    topology: Option<Box<Topology>>,
+}
+
+/// A command that returns an error has changed nothing and sent no reply.
+type Run = fn(&mut Guard, &mut Server, &[Arg]) -> Result<()>;
+
+impl Module for Guard {
+    type Run = Run;
+
+    const COMMANDS: &'static [Command<Run>] = table::COMMANDS;
+    const SETTINGS: &'static [Setting] = settings::SETTINGS;
+
+    fn load(server: &Server) {
+        GUARD.set(Some(Self {
+            engine: Engine::new(host::random_seed(), gate::memory_limit, host::time()),
+            waiting: Waiting::default(),
+            timer: None,
+            topology: server.flags().is_cluster().then(Box::default),
+        }));
+    }
+
+    fn unload() {
+        GUARD.set(None);
+    }
+
+    #[inline(always)]
+    fn command(command: &Command<Run>, server: &mut Server, args: &[Arg]) {
+        let outcome = usage::check_arity(command, args).and_then(|()| match GUARD.lock() {
+            Some(mut guard) => (command.run)(&mut guard, server, args),
+            None => Err(Error::new("a Guard command cannot run inside another")),
+        });
+        if let Err(Error(message)) = outcome {
+            server.reply().error(&message);
+        }
+    }
+
+    fn counted_keys(args: &[Arg]) -> usize {
+        options::mget(args).map_or(0, |(keys, _)| keys.len())
+    }
+
+    fn event(server: &mut Server, event: Event) {
+        if let Some(mut guard) = GUARD.lock() {
+            guard.on_event(server, event);
+        }
+    }
+
+    fn cluster_command(subcommand: &[u8], argument: &[u8]) {
+        if let Some(topology) = GUARD
+            .lock()
+            .as_mut()
+            .and_then(|guard| guard.topology.as_mut())
+        {
+            topology.suspect(subcommand, argument, host::time());
+        }
+    }
+
+    fn info(info: &mut Info) {
+        if let Some(guard) = GUARD.lock() {
+            inspect::info(&guard.engine, info);
+        }
+    }
+
+    fn recover() {
+        if let Some(mut guard) = GUARD.lock() {
+            guard.engine.reset(OpenReason::Fault, host::time());
+            guard.waiting.dismiss_all();
+        }
+    }
+}

@@ -1,0 +1,181 @@
+//! `GUARD.GET`, `MGET` and `PEEK`.
+
+use foldhash::HashMap;
+
+use super::{
+    Guard,
+    keyspace::{self, apply, check, decode, key_name},
+    replies,
+};
+use crate::{
+    engine::{
+        Key, Ms,
+        answer::Answer,
+        entry::{Effect, Found, State},
+        read::{Read, ReadOptions, Reader},
+    },
+    host::{self, Arg, Server},
+    syntax::{Error, Quoted, Result, options},
+};
+
+/// A key as a reader found it.
+struct Lookup<'a> {
+    arg: &'a Arg,
+    name: &'a [u8],
+    found: Found,
+    value: &'a [u8],
+}
+
+impl<'a> Lookup<'a> {
+    #[inline]
+    fn new(server: &'a Server, arg: &'a Arg) -> Result<Self> {
+        let name = key_name(arg)?;
+        let (found, value) = decode(server.read(arg));
+        check(name, &found)?;
+        Ok(Self {
+            arg,
+            name,
+            found,
+            value,
+        })
+    }
+}
+
+pub fn get(guard: &mut Guard, server: &mut Server, args: &[Arg]) -> Result<()> {
+    let options = options::get(&args[1..])?;
+    let lookup = Lookup::new(server, &args[0])?;
+    let now = host::command_time();
+    if let Some(answer) = guard.engine.hit(lookup.name, &lookup.found, now) {
+        guard.send(server, answer, &lookup, &options, now);
+        return Ok(());
+    }
+    let (read, effect) = guard.miss(server, &lookup, &options, now);
+    match read {
+        Read::Answer(answer) => guard.send(server, answer, &lookup, &options, now),
+        Read::Wait(ticket) => guard
+            .waiting
+            .add(ticket, server.block::<Guard>(), options.with_ttl),
+        Read::ReadOnly => return Err(read_only(lookup.name)),
+    }
+    if effect != Effect::None {
+        apply(server.open(&args[0]), effect, &[]);
+    }
+    // A flood of rejections leaves nothing to schedule.
+    if !matches!(read, Read::Answer(Answer::Null(_))) {
+        guard.schedule(server, now);
+    }
+    Ok(())
+}
+
+pub fn mget(guard: &mut Guard, server: &mut Server, args: &[Arg]) -> Result<()> {
+    let (keys, mut options) = options::mget(args)?;
+    options.batch = Some(guard.engine.next_serial());
+    let now = host::command_time();
+
+    // Every key is checked before any is leased, so that an error changes nothing.
+    let mut lookups = Vec::with_capacity(keys.len());
+    for arg in keys {
+        lookups.push(Lookup::new(server, arg)?);
+    }
+    let unusable = lookups
+        .iter()
+        .find(|lookup| lookup.found.state(now) == State::Unusable);
+    if let Some(lookup) = unusable.filter(|_| !server.flags().is_primary()) {
+        return Err(read_only(lookup.name));
+    }
+
+    // Writes wait until the values, which are read in place, have been sent.
+    let mut effects = Vec::new();
+    let mut placeholders: HashMap<&[u8], Found> = HashMap::default();
+    server.reply().array(keys.len());
+    for (lookup, arg) in lookups.iter_mut().zip(keys) {
+        let answer = guard
+            .engine
+            .hit(lookup.name, &lookup.found, now)
+            .unwrap_or_else(|| {
+                // A key that is named twice must meet its own placeholder.
+                lookup.found = *placeholders.get(lookup.name).unwrap_or(&lookup.found);
+                let (Read::Answer(answer), effect) = guard.miss(server, lookup, &options, now)
+                else {
+                    unreachable!("a batch never waits, and a replica has been refused");
+                };
+                if let Effect::Store(header, _) = effect {
+                    placeholders.insert(lookup.name, Found::Entry(header));
+                }
+                effects.extend((effect != Effect::None).then_some((arg, effect)));
+                answer
+            });
+        guard.send(server, answer, lookup, &options, now);
+    }
+    for (arg, effect) in effects {
+        apply(server.open(arg), effect, &[]);
+    }
+    guard.schedule(server, now);
+    Ok(())
+}
+
+pub fn peek(guard: &mut Guard, server: &mut Server, args: &[Arg]) -> Result<()> {
+    let key = keyspace::key(server, &args[0])?;
+    let lookup = Lookup::new(server, &args[0])?;
+    let now = host::command_time();
+    guard.confirm_slot(server, key.name, now);
+    match guard.engine.peek(key, &lookup.found, now) {
+        Some(answer) => replies::answer(server.reply(), answer, lookup.value, None),
+        None => _ = server.reply().array(1).status(c"miss"),
+    }
+    Ok(())
+}
+
+impl Guard {
+    #[inline]
+    fn miss(
+        &mut self,
+        server: &Server,
+        lookup: &Lookup,
+        options: &ReadOptions,
+        now: Ms,
+    ) -> (Read, Effect) {
+        self.confirm_slot(server, lookup.name, now);
+        let key = Key {
+            db: server.db(),
+            name: lookup.name,
+        };
+        let reader = || {
+            let flags = server.flags();
+            Reader {
+                client: server.client(),
+                on_primary: flags.is_primary(),
+                may_block: flags.may_block(),
+            }
+        };
+        self.engine.miss(key, &lookup.found, options, reader, now)
+    }
+
+    #[inline]
+    fn send(
+        &self,
+        server: &Server,
+        answer: Answer,
+        lookup: &Lookup,
+        options: &ReadOptions,
+        now: Ms,
+    ) {
+        let ttl = (options.with_ttl && answer == Answer::Hit).then(|| {
+            self.engine.local_ttl(
+                lookup.name,
+                &lookup.found,
+                || server.expiry(lookup.arg),
+                now,
+            )
+        });
+        replies::answer(server.reply(), answer, lookup.value, ttl);
+    }
+}
+
+#[cold]
+fn read_only(name: &[u8]) -> Error {
+    Error(format!(
+        "READONLY key {} is not cached on this replica; only the primary gives leases",
+        Quoted(name)
+    ))
+}

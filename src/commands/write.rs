@@ -1,0 +1,185 @@
+//! The commands that fill, end a lease, or invalidate.
+
+use super::{
+    Guard,
+    keyspace::{self, apply, check, decode, wrong_type},
+};
+use crate::{
+    engine::{
+        Engine, Key, Ms,
+        answer::Token,
+        entry::{Effect, Found, HEADER_LEN, State},
+        write::{Write, WriteOptions, Written},
+    },
+    host::{self, Arg, OpenKey, Server},
+    syntax::{
+        Error, Result,
+        options::{self, MAX_WRITE_BATCH},
+        values::sized,
+    },
+};
+
+/// The longest string that any server takes.
+const MAX_VALUE_BYTES: usize = (512 << 20) - HEADER_LEN;
+
+pub fn setj(guard: &mut Guard, server: &mut Server, args: &[Arg]) -> Result<()> {
+    let value = sized("value", args[1].as_ref(), MAX_VALUE_BYTES)?;
+    store(
+        guard,
+        server,
+        &args[0],
+        Some(value),
+        options::setj(&args[2..])?,
+    )
+}
+
+pub fn setnull(guard: &mut Guard, server: &mut Server, args: &[Arg]) -> Result<()> {
+    store(guard, server, &args[0], None, options::setnull(&args[1..])?)
+}
+
+fn store(
+    guard: &mut Guard,
+    server: &mut Server,
+    arg: &Arg,
+    value: Option<&[u8]>,
+    options: WriteOptions,
+) -> Result<()> {
+    let write = Write {
+        key: keyspace::key(server, arg)?,
+        value,
+        options,
+        // Not the `deny-oom` flag: a refused fill must still answer its waiters.
+        memory_full: server.flags().memory_full(),
+    };
+    let now = host::command_time();
+    let key = server.open(arg);
+    let (found, _) = decode(key.read());
+    if options.lease.is_none() {
+        check(write.key.name, &found)?;
+    }
+    let (written, effect) = guard.engine.write(&write, &found, now);
+    apply(key, effect, value.unwrap_or_default());
+    guard.schedule(server, now);
+    let status = match written {
+        Written::Stored => c"OK",
+        Written::Fenced => c"FENCED",
+        Written::UnknownToken => check(write.key.name, &found).map(|()| c"FENCED")?,
+        Written::NoMemory => {
+            return Err(Error(
+                "OOM command not allowed when used memory > 'maxmemory'.".to_owned(),
+            ));
+        }
+    };
+    server.reply().status(status);
+    Ok(())
+}
+
+pub fn renew(guard: &mut Guard, server: &mut Server, args: &[Arg]) -> Result<()> {
+    let (hold, client) = (options::renew(&args[2..])?, server.client());
+    on_lease(guard, server, args, |engine, key, found, token, now| {
+        engine.renew(key, found, token, hold, client, now)
+    })
+}
+
+pub fn release(guard: &mut Guard, server: &mut Server, args: &[Arg]) -> Result<()> {
+    on_lease(guard, server, args, Engine::release)
+}
+
+pub fn fail(guard: &mut Guard, server: &mut Server, args: &[Arg]) -> Result<()> {
+    let backoff = options::fail(&args[2..])?;
+    on_lease(guard, server, args, |engine, key, found, token, now| {
+        engine.fail(key, found, token, backoff, now)
+    })
+}
+
+fn on_lease(
+    guard: &mut Guard,
+    server: &mut Server,
+    args: &[Arg],
+    act: impl FnOnce(&mut Engine, Key, &Found, Token, Ms) -> Option<Effect>,
+) -> Result<()> {
+    let key = keyspace::key(server, &args[0])?;
+    let now = host::command_time();
+    let found = server.glance(&args[0], |stored| decode(stored).0);
+    let outcome = act(
+        &mut guard.engine,
+        key,
+        &found,
+        Token::parse(args[1].as_ref()),
+        now,
+    );
+    guard.schedule(server, now);
+    match outcome {
+        Some(Effect::None) => {}
+        Some(effect) => apply(server.open(&args[0]), effect, &[]),
+        None => check(key.name, &found)?,
+    }
+    server
+        .reply()
+        .status(if outcome.is_some() { c"OK" } else { c"LOST" });
+    Ok(())
+}
+
+pub fn del(guard: &mut Guard, server: &mut Server, args: &[Arg]) -> Result<()> {
+    invalidate(guard, server, args, |engine, key, _, now| {
+        engine.delete(key, now)
+    })
+}
+
+pub fn softdel(guard: &mut Guard, server: &mut Server, args: &[Arg]) -> Result<()> {
+    invalidate(guard, server, args, |engine, key, open, now| {
+        engine.soft_delete(key, &decode(open.read()).0, now)
+    })
+}
+
+/// An entry of a newer format is removed like any other: an invalidation need not read it, and
+/// must not fail while a downgrade or a rolling upgrade is under way.
+fn invalidate(
+    guard: &mut Guard,
+    server: &mut Server,
+    args: &[Arg],
+    act: impl Fn(&mut Engine, Key, &OpenKey, Ms) -> Effect,
+) -> Result<()> {
+    if args.len() > MAX_WRITE_BATCH {
+        return Err(Error::new(format_args!(
+            "too many keys: {}; the limit is {MAX_WRITE_BATCH}",
+            args.len()
+        )));
+    }
+    // The first key is checked below, still before anything has changed.
+    for arg in &args[1..] {
+        let name = keyspace::key_name(arg)?;
+        server.open(arg).exists().map_err(|_| wrong_type(name))?;
+    }
+    let now = host::command_time();
+    let mut existed = 0;
+    for arg in args {
+        let key = keyspace::key(server, arg)?;
+        let open = server.open(arg);
+        existed += u64::from(open.exists().map_err(|_| wrong_type(key.name))?);
+        let effect = act(&mut guard.engine, key, &open, now);
+        apply(open, effect, &[]);
+    }
+    guard.schedule(server, now);
+    server.reply().integer(existed);
+    Ok(())
+}
+
+pub fn discard(guard: &mut Guard, server: &mut Server, args: &[Arg]) -> Result<()> {
+    let key = keyspace::key(server, &args[0])?;
+    let now = host::command_time();
+    let open = server.open(&args[0]);
+    let (found, value) = decode(open.read());
+    check(key.name, &found)?;
+    let holds_it = matches!(found.state(now), State::Fresh | State::Due | State::Stale)
+        && value == args[1].as_ref();
+    let effect = if holds_it {
+        guard.engine.discard(key, now)
+    } else {
+        Effect::None
+    };
+    apply(open, effect, &[]);
+    guard.schedule(server, now);
+    server.reply().integer(holds_it.into());
+    Ok(())
+}

@@ -1,0 +1,87 @@
+//! Everything that a reader can be told.
+
+use std::rc::Rc;
+
+use super::{Ms, flight::FlightId};
+
+/// The value, where there is one, travels beside the answer.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Answer {
+    /// Use the value.
+    Hit,
+    /// Use the value; another reader is refreshing it, or none may.
+    Stale,
+    /// Use the value, then load and fill.
+    Refresh(Token),
+    /// Answer "not found".
+    Null(NullReason),
+    /// Load, then fill.
+    Lease(Token),
+    /// Ask again after this long.
+    Retry(Ms, RetryReason),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum NullReason {
+    Cached,
+    Gate,
+    Invalid,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum RetryReason {
+    Loading,
+    Failed,
+    Limit,
+    Breaker,
+}
+
+/// The answer to a reader that was blocked.
+#[derive(Clone, Debug)]
+pub struct Delivery {
+    pub ticket: Ticket,
+    pub answer: Answer,
+    pub value: Option<Rc<[u8]>>,
+}
+
+/// Names one blocked reader. Earlier readers sort first.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Ticket {
+    pub(super) serial: u64,
+    pub(super) flight: FlightId,
+}
+
+/// Names one lease. Serials start at random on each node and never repeat.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Token {
+    pub(super) serial: u64,
+    pub(super) flight: FlightId,
+}
+
+impl Token {
+    const DIGITS: usize = 24;
+
+    /// Stands for text that is no token, which is treated like any token we do not know.
+    const UNKNOWN: Self = Self {
+        serial: 0,
+        flight: FlightId::MAX,
+    };
+
+    pub fn text(self) -> [u8; Self::DIGITS] {
+        let number = u128::from(self.serial) << 32 | u128::from(self.flight);
+        std::array::from_fn(|i| {
+            b"0123456789abcdef"[(number >> (4 * (Self::DIGITS - 1 - i))) as usize & 15]
+        })
+    }
+
+    pub fn parse(text: &[u8]) -> Self {
+        str::from_utf8(text)
+            .ok()
+            .filter(|text| text.len() == Self::DIGITS)
+            .and_then(|text| u128::from_str_radix(text, 16).ok())
+            .map_or(Self::UNKNOWN, |number| Self {
+                serial: (number >> 32) as u64,
+                flight: number as FlightId,
+            })
+    }
+}

@@ -1,0 +1,186 @@
+//! What Guard keeps in a key: a native string that holds a header and then the value.
+//!
+//! | Bytes  | Field (little-endian)               |
+//! |--------|-------------------------------------|
+//! | 0..4   | magic                               |
+//! | 4      | format                              |
+//! | 5      | kind                                |
+//! | 6..14  | generation                          |
+//! | 14..20 | refresh at, in Unix ms              |
+//! | 20..26 | fresh until                         |
+//! | 26..32 | usable until                        |
+
+use super::Ms;
+
+pub const HEADER_LEN: usize = 32;
+pub const FORMAT: u8 = 1;
+
+/// 0xC1 starts neither UTF-8 nor MessagePack, so plain strings are not taken for entries.
+const MAGIC: [u8; 4] = *b"\xC1GRD";
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Kind {
+    /// Stands for a load in progress, so that deleting the key fences that load.
+    Placeholder = 0,
+    Value = 1,
+    /// The origin has no such row.
+    Null = 2,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Header {
+    pub kind: Kind,
+    /// New on every write. A fill is stored only if this is what its load began with.
+    pub generation: u64,
+    pub refresh_at: Ms,
+    pub fresh_until: Ms,
+    pub usable_until: Ms,
+}
+
+impl Header {
+    pub fn placeholder(generation: u64) -> Self {
+        Self {
+            kind: Kind::Placeholder,
+            generation,
+            refresh_at: 0,
+            fresh_until: 0,
+            usable_until: 0,
+        }
+    }
+
+    pub fn encode(&self) -> [u8; HEADER_LEN] {
+        let mut bytes = [0; HEADER_LEN];
+        bytes[..4].copy_from_slice(&MAGIC);
+        bytes[4] = FORMAT;
+        bytes[5] = self.kind as u8;
+        bytes[6..14].copy_from_slice(&self.generation.to_le_bytes());
+        bytes[14..20].copy_from_slice(&self.refresh_at.to_le_bytes()[..6]);
+        bytes[20..26].copy_from_slice(&self.fresh_until.to_le_bytes()[..6]);
+        bytes[26..32].copy_from_slice(&self.usable_until.to_le_bytes()[..6]);
+        bytes
+    }
+
+    #[inline]
+    fn decode(bytes: &[u8; HEADER_LEN]) -> Option<Self> {
+        let word_ending_at =
+            |end: usize| u64::from_le_bytes(std::array::from_fn(|i| bytes[end - 8 + i]));
+        let kind = match (bytes[4], bytes[5]) {
+            (FORMAT, 0) => Kind::Placeholder,
+            (FORMAT, 1) => Kind::Value,
+            (FORMAT, 2) => Kind::Null,
+            _ => return None,
+        };
+        Some(Self {
+            kind,
+            generation: word_ending_at(14),
+            refresh_at: word_ending_at(20) >> 16,
+            fresh_until: word_ending_at(26) >> 16,
+            usable_until: word_ending_at(32) >> 16,
+        })
+    }
+}
+
+/// What a key holds.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Found {
+    Missing,
+    /// A string that Guard did not write.
+    Plain,
+    Entry(Header),
+    /// An entry whose header was cut or overwritten. It reads as a miss, so it heals.
+    Damaged,
+    /// An entry of this format, which a later release wrote.
+    Newer(u8),
+    NotAString,
+}
+
+/// What a key is good for at some moment.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum State {
+    Fresh,
+    /// Fresh, but inside its `AHEAD` window.
+    Due,
+    Stale,
+    Null,
+    Unusable,
+}
+
+impl Found {
+    /// Splits a stored string into what it is and the user's value.
+    #[inline]
+    pub fn decode(stored: &[u8]) -> (Self, &[u8]) {
+        if !stored.starts_with(&MAGIC) {
+            return (Self::Plain, stored);
+        }
+        if let Some((header, value)) = stored.split_first_chunk()
+            && let Some(header) = Header::decode(header)
+        {
+            return (Self::Entry(header), value);
+        }
+        match stored.get(MAGIC.len()) {
+            Some(&format) if format > FORMAT => (Self::Newer(format), &[]),
+            _ => (Self::Damaged, &[]),
+        }
+    }
+
+    #[inline]
+    pub fn state(&self, now: Ms) -> State {
+        match self {
+            Self::Plain => State::Fresh,
+            Self::Entry(header) => match header.kind {
+                Kind::Value if now < header.refresh_at => State::Fresh,
+                Kind::Value if now < header.fresh_until => State::Due,
+                Kind::Value if now < header.usable_until => State::Stale,
+                Kind::Null if now < header.usable_until => State::Null,
+                _ => State::Unusable,
+            },
+            _ => State::Unusable,
+        }
+    }
+
+    pub fn generation(&self) -> Option<u64> {
+        match self {
+            Self::Entry(header) => Some(header.generation),
+            _ => None,
+        }
+    }
+}
+
+/// What the caller must do to the key. Deadlines are the key's own expiry, in Unix ms.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[must_use]
+pub enum Effect {
+    None,
+    /// Replace the key with this header, followed by the command's value if it has one.
+    Store(Header, Ms),
+    /// Replace the header and keep the value.
+    Restamp(Header, Ms),
+    Extend(Ms),
+    Delete,
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn format_one_keeps_its_bytes() {
+        let header = Header {
+            kind: Kind::Value,
+            generation: 0x0807_0605_0403_0201,
+            refresh_at: 0x11,
+            fresh_until: 0x2221,
+            usable_until: 0x3635_3433_3231,
+        };
+        let stored = b"\xC1GRD\x01\x01\x01\x02\x03\x04\x05\x06\x07\x08\
+            \x11\0\0\0\0\0\x21\x22\0\0\0\0\x31\x32\x33\x34\x35\x36value";
+        assert_eq!(header.encode(), stored[..HEADER_LEN]);
+        assert_eq!(Found::decode(stored), (Found::Entry(header), &b"value"[..]));
+    }
+
+    #[test]
+    fn a_later_format_is_told_from_damage() {
+        assert_eq!(Found::decode(b"\xC1GRD\x02").0, Found::Newer(2));
+        assert_eq!(Found::decode(b"\xC1GRD\x01\x01cut").0, Found::Damaged);
+    }
+}

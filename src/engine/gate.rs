@@ -1,0 +1,131 @@
+//! One gate: the filter that judges the ids under a prefix, and the build of its successor.
+//!
+//! A filter that lacks a real id turns a row into "not found". So whenever one may have been
+//! lost, the filter is thrown away and the gate stands open.
+
+use super::{
+    MINUTE, Ms, SECOND,
+    filter::Filter,
+    slots::{SLOTS, SlotSet, slot_of},
+};
+
+/// A build that gets no id for this long is taken for dead.
+pub const BUILD_TIMEOUT: Ms = 5 * MINUTE;
+const AUDIT_EVERY: u64 = 100;
+
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub enum OpenReason {
+    #[default]
+    Unsealed,
+    Expired,
+    /// An audit found a row for this key, which the filter did not know.
+    Audit(Box<[u8]>),
+    Role,
+    SwapDb,
+    Slots,
+    Add,
+    Fault,
+}
+
+impl OpenReason {
+    pub fn name(&self) -> &'static str {
+        match self {
+            Self::Unsealed => "unsealed",
+            Self::Expired => "expired",
+            Self::Audit(_) => "audit",
+            Self::Role => "role",
+            Self::SwapDb => "swapdb",
+            Self::Slots => "slots",
+            Self::Add => "add",
+            Self::Fault => "fault",
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Verdict {
+    NoGate,
+    Open,
+    Pass,
+    Reject,
+}
+
+pub struct Build {
+    pub id: u64,
+    pub filter: Filter,
+    /// In a cluster, the slots that were settled here at `BEGIN`.
+    pub(super) slots: Option<Box<SlotSet>>,
+    pub(super) ttl: Ms,
+    /// When it times out or, once sealed, expires.
+    pub ends_at: Ms,
+}
+
+impl Build {
+    pub fn slot_count(&self) -> usize {
+        self.slots.as_ref().map_or(SLOTS, |slots| slots.count())
+    }
+}
+
+#[derive(Default)]
+pub struct Gate {
+    pub sealed: Option<Build>,
+    pub building: Option<Build>,
+    /// Why nothing is sealed, when nothing is.
+    pub reason: OpenReason,
+    pub rejections: u64,
+    pub audits: u64,
+    next_audit_at: Ms,
+}
+
+impl Gate {
+    #[inline]
+    pub(super) fn judge(&self, key: &[u8], hash: u64, now: Ms) -> Verdict {
+        let judges = |build: &&Build| {
+            now < build.ends_at
+                && build
+                    .slots
+                    .as_ref()
+                    .is_none_or(|slots| slots.contains(slot_of(key)))
+        };
+        match self.sealed.as_ref().filter(judges) {
+            None => Verdict::Open,
+            Some(build) if build.filter.contains(hash) => Verdict::Pass,
+            Some(_) => Verdict::Reject,
+        }
+    }
+
+    /// Counts a rejection, and says whether it should go through as an audit.
+    #[inline]
+    pub(super) fn count_rejection(&mut self, now: Ms) -> bool {
+        self.rejections += 1;
+        self.rejections.is_multiple_of(AUDIT_EVERY) && now >= self.next_audit_at
+    }
+
+    pub(super) fn count_audit(&mut self, now: Ms) {
+        self.audits += 1;
+        self.next_audit_at = now + SECOND;
+    }
+
+    /// Adds an id to both filters, and says whether either now wants to grow.
+    pub(super) fn teach(&mut self, hash: u64) -> bool {
+        self.filters().fold(false, |full, filter| {
+            filter.insert(hash);
+            full || filter.wanted_layer().is_some()
+        })
+    }
+
+    pub(super) fn filters(&mut self) -> impl Iterator<Item = &mut Filter> {
+        self.sealed
+            .iter_mut()
+            .chain(&mut self.building)
+            .map(|build| &mut build.filter)
+    }
+
+    pub fn bytes(&self) -> u64 {
+        self.sealed
+            .iter()
+            .chain(&self.building)
+            .map(|build| build.filter.bytes())
+            .sum()
+    }
+}

@@ -1,0 +1,107 @@
+//! Which cluster slots this node can vouch for.
+//!
+//! While a slot moves, some of its invalidations land on another node. A gate or a `LAG` check may
+//! rely only on a slot that has stayed here, undisturbed, for the whole time in question.
+
+use bstr::ByteSlice;
+
+use super::{Engine, Ms};
+
+pub const SLOTS: usize = 16384;
+
+pub fn slot_of(key: &[u8]) -> usize {
+    let tag = key
+        .split_once_str("{")
+        .and_then(|(_, rest)| rest.split_once_str("}"))
+        .map(|(tag, _)| tag)
+        .filter(|tag| !tag.is_empty());
+    usize::from(crc16::State::<crc16::XMODEM>::calculate(tag.unwrap_or(key))) % SLOTS
+}
+
+#[derive(Clone, PartialEq, Eq)]
+pub struct SlotSet([u64; SLOTS / 64]);
+
+impl SlotSet {
+    pub const NONE: Self = Self([0; SLOTS / 64]);
+    pub const ALL: Self = Self([u64::MAX; SLOTS / 64]);
+
+    pub fn contains(&self, slot: usize) -> bool {
+        self.0[slot / 64] >> (slot % 64) & 1 == 1
+    }
+
+    pub fn insert(&mut self, slot: usize) {
+        self.0[slot / 64] |= 1 << (slot % 64);
+    }
+
+    pub fn remove(&mut self, slot: usize) {
+        self.0[slot / 64] &= !(1 << (slot % 64));
+    }
+
+    pub fn count(&self) -> usize {
+        self.0.iter().map(|word| word.count_ones() as usize).sum()
+    }
+
+    pub fn overlaps(&self, other: &Self) -> bool {
+        self.0
+            .iter()
+            .zip(other.0)
+            .any(|(ours, theirs)| ours & theirs != 0)
+    }
+}
+
+pub struct Cluster {
+    /// Owned by this node, and not migrating.
+    pub(super) settled: SlotSet,
+    changed_at: Vec<Ms>,
+}
+
+impl Engine {
+    /// Takes in the slots that are `settled` here now, and those that may have been `disturbed`
+    /// since the last call, whatever they look like now.
+    pub fn update_slots(&mut self, settled: SlotSet, disturbed: &SlotSet, now: Ms) {
+        let cluster = self.cluster.get_or_insert_with(|| {
+            Box::new(Cluster {
+                settled: SlotSet::NONE,
+                changed_at: vec![0; SLOTS],
+            })
+        });
+        let changed = SlotSet(std::array::from_fn(|i| {
+            (cluster.settled.0[i] ^ settled.0[i]) | disturbed.0[i]
+        }));
+        if changed == SlotSet::NONE {
+            return;
+        }
+        cluster.settled = settled;
+        for slot in (0..SLOTS).filter(|&slot| changed.contains(slot)) {
+            cluster.changed_at[slot] = now;
+        }
+        self.gates.open_slots(&changed);
+        // The server does not redirect blocked readers, and their fill may now go elsewhere.
+        self.dismiss_waiters(|key| changed.contains(slot_of(key)), now);
+    }
+
+    /// Since when this node has seen every command on the key, as far as slots go.
+    pub(super) fn settled_since(&self, key: &[u8]) -> Option<Ms> {
+        let Some(cluster) = &self.cluster else {
+            return Some(0);
+        };
+        let slot = slot_of(key);
+        cluster
+            .settled
+            .contains(slot)
+            .then(|| cluster.changed_at[slot])
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn slots_follow_the_cluster_specification() {
+        assert_eq!(slot_of(b"123456789"), 0x31C3);
+        assert_eq!(slot_of(b"a{123456789}{b}"), 0x31C3);
+        assert_eq!(slot_of(b"a{{b}}"), slot_of(b"{b"));
+        assert_ne!(slot_of(b"a{}{b}"), slot_of(b"b"));
+    }
+}

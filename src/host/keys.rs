@@ -1,0 +1,221 @@
+//! String keys. Each write replicates as the native command with the same effect.
+
+use std::{ffi::CStr, slice};
+
+use redis_module::raw::{self, RedisModuleKey};
+
+use super::{Arg, Owned, Server};
+
+#[derive(Clone, Copy, Debug)]
+pub struct NotAString;
+
+const READ: u32 = raw::REDISMODULE_READ;
+const WRITE: u32 = raw::REDISMODULE_WRITE;
+/// Not a use of the key: no LRU touch, hit count or miss event.
+const QUIET: u32 = raw::REDISMODULE_OPEN_KEY_NOTOUCH
+    | raw::REDISMODULE_OPEN_KEY_NOSTATS
+    | raw::REDISMODULE_OPEN_KEY_NONOTIFY;
+
+/// Null if the key was opened for reading and is missing.
+struct Handle(*mut RedisModuleKey);
+
+impl Handle {
+    #[inline]
+    fn open(server: &Server, name: &Arg, mode: u32) -> Self {
+        // SAFETY: the context and the name are live.
+        Self(unsafe { api!(RedisModule_OpenKey)(server.context, name.0, mode as i32) })
+    }
+
+    /// # Safety
+    /// The handle is not null, and the key is not written while the result lives.
+    #[inline]
+    unsafe fn string<'a>(&self) -> Result<&'a [u8], NotAString> {
+        let mut len = 0;
+        // SAFETY: the bytes belong to the keyspace, and stay in place until the key is written.
+        unsafe {
+            let bytes = api!(RedisModule_StringDMA)(self.0, &mut len, READ as i32);
+            if bytes.is_null() {
+                Err(NotAString)
+            } else {
+                Ok(slice::from_raw_parts(bytes.cast(), len))
+            }
+        }
+    }
+}
+
+impl Drop for Handle {
+    #[inline]
+    fn drop(&mut self) {
+        if !self.0.is_null() {
+            // SAFETY: the handle is open, and is closed only here.
+            unsafe { api!(RedisModule_CloseKey)(self.0) }
+        }
+    }
+}
+
+impl Server {
+    /// The key's bytes, in place. For commands only: a command sees time stand still, so a second
+    /// read cannot expire a key that the first still borrows.
+    #[inline]
+    pub fn read(&self, name: &Arg) -> Result<Option<&[u8]>, NotAString> {
+        let handle = Handle::open(self, name, READ);
+        // SAFETY: the handle is not null, and writing needs `&mut self`.
+        (!handle.0.is_null())
+            .then(|| unsafe { handle.string() })
+            .transpose()
+    }
+
+    /// Shows `view` the key's bytes, without counting as a use of the key.
+    pub fn glance<T>(
+        &self,
+        name: &Arg,
+        view: impl FnOnce(Result<Option<&[u8]>, NotAString>) -> T,
+    ) -> T {
+        let handle = Handle::open(self, name, READ | QUIET);
+        // SAFETY: the handle is not null, and writing needs `&mut self`.
+        view(
+            (!handle.0.is_null())
+                .then(|| unsafe { handle.string() })
+                .transpose(),
+        )
+    }
+
+    /// When the key expires, in Unix ms.
+    pub fn expiry(&self, name: &Arg) -> Option<u64> {
+        let handle = Handle::open(self, name, READ | QUIET);
+        // SAFETY: the handle is open.
+        let at =
+            (!handle.0.is_null()).then(|| unsafe { api!(RedisModule_GetAbsExpire)(handle.0) })?;
+        u64::try_from(at).ok()
+    }
+
+    /// Opens a key for writing. That alone does not count as a change.
+    #[inline]
+    pub fn open<'a>(&'a mut self, name: &'a Arg) -> OpenKey<'a> {
+        OpenKey {
+            handle: Handle::open(self, name, READ | WRITE),
+            server: self,
+            name,
+        }
+    }
+}
+
+pub struct OpenKey<'a> {
+    /// Never null, since the key is open for writing.
+    handle: Handle,
+    server: &'a Server,
+    name: &'a Arg,
+}
+
+impl OpenKey<'_> {
+    /// Whether the key exists, unless it has another type.
+    pub fn exists(&self) -> Result<bool, NotAString> {
+        // SAFETY: the handle is open.
+        match unsafe { api!(RedisModule_KeyType)(self.handle.0) } as isize {
+            raw::REDISMODULE_KEYTYPE_EMPTY => Ok(false),
+            raw::REDISMODULE_KEYTYPE_STRING => Ok(true),
+            _ => Err(NotAString),
+        }
+    }
+
+    pub fn read(&self) -> Result<Option<&[u8]>, NotAString> {
+        // SAFETY: the handle is not null, and writing consumes `self`.
+        self.exists()?
+            .then(|| unsafe { self.handle.string() })
+            .transpose()
+    }
+
+    /// Replaces the key with `head` followed by `body`.
+    pub fn store(self, head: &[u8], body: &[u8], expires_at: u64) {
+        let string = Owned::new(&[head, body].concat());
+        // SAFETY: the handle is open for writing, and the format names each argument's type.
+        unsafe {
+            api!(RedisModule_StringSet)(self.handle.0, string.raw());
+            api!(RedisModule_SetAbsExpire)(self.handle.0, expires_at as i64);
+            api!(RedisModule_Replicate)(
+                self.server.context,
+                c"SET".as_ptr(),
+                c"sscl".as_ptr(),
+                self.name.0,
+                string.raw(),
+                c"PXAT".as_ptr(),
+                expires_at as i64,
+            );
+        }
+        self.changed(raw::REDISMODULE_NOTIFY_STRING, c"set");
+    }
+
+    /// Overwrites the start of the key's string.
+    pub fn restamp(self, head: &[u8], expires_at: u64) {
+        let mut len = 0;
+        // SAFETY: the handle is open for writing, so the server hands out `len` unshared bytes. The
+        // format names each argument's type.
+        unsafe {
+            let bytes = api!(RedisModule_StringDMA)(self.handle.0, &mut len, WRITE as i32);
+            assert!(
+                !bytes.is_null() && len >= head.len(),
+                "only an entry is restamped"
+            );
+            bytes.copy_from_nonoverlapping(head.as_ptr().cast(), head.len());
+            api!(RedisModule_Replicate)(
+                self.server.context,
+                c"SETRANGE".as_ptr(),
+                c"slb".as_ptr(),
+                self.name.0,
+                0_i64,
+                head.as_ptr(),
+                head.len(),
+            );
+        }
+        self.expire_at(expires_at);
+        self.changed(raw::REDISMODULE_NOTIFY_STRING, c"setrange");
+    }
+
+    /// The value stays the same, so this neither aborts `WATCH` nor disturbs client tracking.
+    pub fn expire_at(&self, at: u64) {
+        // SAFETY: the handle is open for writing, and the format names each argument's type.
+        unsafe {
+            api!(RedisModule_SetAbsExpire)(self.handle.0, at as i64);
+            api!(RedisModule_Replicate)(
+                self.server.context,
+                c"PEXPIREAT".as_ptr(),
+                c"sl".as_ptr(),
+                self.name.0,
+                at as i64,
+            );
+        }
+    }
+
+    pub fn delete(self) {
+        if matches!(self.exists(), Ok(false)) {
+            return;
+        }
+        // SAFETY: the handle is open for writing, and the format names the one argument's type.
+        unsafe {
+            api!(RedisModule_DeleteKey)(self.handle.0);
+            api!(RedisModule_Replicate)(
+                self.server.context,
+                c"DEL".as_ptr(),
+                c"s".as_ptr(),
+                self.name.0,
+            );
+        }
+        self.changed(raw::REDISMODULE_NOTIFY_GENERIC, c"del");
+    }
+
+    /// Tells watchers, tracking clients and subscribers.
+    fn changed(self, class: i32, event: &CStr) {
+        // A subscribed module may write the key, so the handle must not outlast this.
+        drop(self.handle);
+        // SAFETY: the context and the name are live.
+        unsafe {
+            api!(RedisModule_SignalModifiedKey)(self.server.context, self.name.0);
+            api!(RedisModule_NotifyKeyspaceEvent)(
+                self.server.context,
+                class,
+                event.as_ptr(),
+                self.name.0,
+            );
+        }
+    }
+}

@@ -1,0 +1,129 @@
+//! Loading and unloading.
+
+use redis_module::raw::{self, RedisModuleCtx, RedisModuleEvent};
+
+use super::{
+    ERR, LogLevel, Module, OK, Server, ServerInfo,
+    callbacks::{
+        REDIS_SLOT_MIGRATION, VALKEY_SLOT_MIGRATION, on_any_command, on_event, on_info, shield,
+    },
+    command, config,
+};
+
+/// The context that the server passes on load. Only the server can make one.
+#[repr(transparent)]
+pub struct RawContext(*mut RedisModuleCtx);
+
+/// Valkey refuses atomic slot migration unless every module sets this.
+const VALKEY_HANDLES_SLOT_MIGRATION: u32 = 1 << 5;
+
+const fn version_part(part: &str) -> i32 {
+    match i32::from_str_radix(part, 10) {
+        Ok(number) => number,
+        Err(_) => panic!("a version is made of numbers"),
+    }
+}
+
+const VERSION: i32 = version_part(env!("CARGO_PKG_VERSION_MAJOR")) * 10_000
+    + version_part(env!("CARGO_PKG_VERSION_MINOR")) * 100
+    + version_part(env!("CARGO_PKG_VERSION_PATCH"));
+
+pub fn load<M: Module>(context: RawContext, args: i32) -> i32 {
+    // SAFETY: the context is this callback's. Nothing has allocated yet.
+    let server = unsafe {
+        if raw::Export_RedisModule_Init(
+            context.0,
+            c"guard".as_ptr(),
+            VERSION,
+            raw::REDISMODULE_APIVER_1 as i32,
+        ) != OK
+        {
+            return ERR;
+        }
+        Server::new(context.0)
+    };
+    match shield::<M, _>(|| set_up::<M>(&server, args)) {
+        Some(Ok(())) => return OK,
+        Some(Err(cause)) => server.log(LogLevel::Warning, &format!("Guard cannot load: {cause}")),
+        None => {}
+    }
+    unload::<M>();
+    ERR
+}
+
+pub fn unload<M: Module>() -> i32 {
+    shield::<M, _>(|| {
+        M::unload();
+        config::release();
+    });
+    OK
+}
+
+fn set_up<M: Module>(server: &Server, args: i32) -> Result<(), &'static str> {
+    let require = |holds: bool, cause| if holds { Ok(()) } else { Err(cause) };
+    // SAFETY: the pointer was written by `Init`.
+    require(
+        unsafe { raw::RedisModule_LoadConfigs }.is_some(),
+        "it needs Redis 7.0 or later, or Valkey",
+    )?;
+    require(
+        args == 0,
+        "loadmodule takes no arguments; give each guard.* setting a line of its own",
+    )?;
+
+    let is_valkey = ServerInfo::section(c"server")
+        .field("valkey_version")
+        .is_some();
+    // We register no data type, so diskless loading needs nothing of us.
+    let mut options = raw::REDISMODULE_OPTION_NO_IMPLICIT_SIGNAL_MODIFIED
+        | raw::REDISMODULE_OPTIONS_HANDLE_IO_ERRORS
+        | raw::REDISMODULE_OPTIONS_HANDLE_REPL_ASYNC_LOAD;
+    if is_valkey {
+        options |= VALKEY_HANDLES_SLOT_MIGRATION;
+    }
+    // SAFETY: the context is the loading one.
+    unsafe { api!(RedisModule_SetModuleOptions)(server.context, options as i32) };
+
+    M::load(server);
+    require(
+        command::register::<M>(server),
+        "the server refused one of its commands",
+    )?;
+    require(
+        config::register::<M>(server),
+        "a guard.* setting is invalid, as logged above",
+    )?;
+
+    // Last, since Redis 7.0 does not take callbacks back from a module that fails to load.
+    // SAFETY: the context is the loading one, and each callback has the type that the API names.
+    unsafe {
+        let subscribe = |id| {
+            api!(RedisModule_SubscribeToServerEvent)(
+                server.context,
+                RedisModuleEvent { id, dataver: 1 },
+                Some(on_event::<M>),
+            )
+        };
+        subscribe(raw::REDISMODULE_EVENT_CRON_LOOP);
+        subscribe(raw::REDISMODULE_EVENT_CLIENT_CHANGE);
+        subscribe(raw::REDISMODULE_EVENT_REPLICATION_ROLE_CHANGED);
+        subscribe(raw::REDISMODULE_EVENT_LOADING);
+        subscribe(raw::REDISMODULE_EVENT_SWAPDB);
+        api!(RedisModule_RegisterInfoFunc)(server.context, Some(on_info::<M>));
+        if server.flags().is_cluster() {
+            // A server that is too old for this event refuses it, and has no such migrations.
+            subscribe(if is_valkey {
+                VALKEY_SLOT_MIGRATION
+            } else {
+                REDIS_SLOT_MIGRATION
+            });
+            let not_our_own = raw::REDISMODULE_CMDFILTER_NOSELF as i32;
+            api!(RedisModule_RegisterCommandFilter)(
+                server.context,
+                Some(on_any_command::<M>),
+                not_our_own,
+            );
+        }
+    }
+    Ok(())
+}

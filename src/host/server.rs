@@ -1,0 +1,205 @@
+//! What a callback may ask of the server, other than keys, replies and blocking.
+
+use std::{
+    cell::Cell,
+    ffi::{CStr, CString},
+    ptr, slice,
+};
+
+use redis_module::raw::{self, RedisModuleCtx, RedisModuleUser};
+
+use super::{OK, Owned};
+
+pub struct Server {
+    pub(super) context: *mut RedisModuleCtx,
+    /// Set once a command has begun its reply or blocked, so that a panic adds no second reply.
+    pub(super) answered: Cell<bool>,
+}
+
+/// The state of the server and the calling client.
+#[derive(Clone, Copy)]
+pub struct Flags(u32);
+
+impl Flags {
+    pub fn is_primary(self) -> bool {
+        self.0 & raw::REDISMODULE_CTX_FLAGS_MASTER != 0
+    }
+
+    pub fn is_cluster(self) -> bool {
+        self.0 & raw::REDISMODULE_CTX_FLAGS_CLUSTER != 0
+    }
+
+    pub fn may_block(self) -> bool {
+        self.0
+            & (raw::REDISMODULE_CTX_FLAGS_DENY_BLOCKING
+                | raw::REDISMODULE_CTX_FLAGS_MULTI
+                | raw::REDISMODULE_CTX_FLAGS_LUA)
+            == 0
+    }
+
+    /// A server that evicts is often a little over its limit, and can always evict what we write.
+    pub fn memory_full(self) -> bool {
+        self.0 & (raw::REDISMODULE_CTX_FLAGS_OOM | raw::REDISMODULE_CTX_FLAGS_EVICT)
+            == raw::REDISMODULE_CTX_FLAGS_OOM
+    }
+}
+
+#[derive(Clone, Copy)]
+pub enum LogLevel {
+    Notice,
+    Warning,
+}
+
+impl Server {
+    /// # Safety
+    /// The context is that of the running callback, and the result does not outlive it.
+    #[inline]
+    pub(super) unsafe fn new(context: *mut RedisModuleCtx) -> Self {
+        Self {
+            context,
+            answered: Cell::new(false),
+        }
+    }
+
+    #[inline]
+    pub fn flags(&self) -> Flags {
+        // SAFETY: the context is live.
+        Flags(unsafe { api!(RedisModule_GetContextFlags)(self.context) } as u32)
+    }
+
+    #[inline]
+    pub fn client(&self) -> u64 {
+        // SAFETY: the context is live.
+        unsafe { api!(RedisModule_GetClientId)(self.context) }
+    }
+
+    #[inline]
+    pub fn db(&self) -> u32 {
+        // SAFETY: the context is live.
+        unsafe { api!(RedisModule_GetSelectedDb)(self.context) as u32 }
+    }
+
+    /// For timers, which have a client of their own.
+    pub fn select(&self, db: u32) {
+        // SAFETY: the context is live, and the server checks the number.
+        unsafe { api!(RedisModule_SelectDb)(self.context, db as i32) };
+    }
+
+    /// While this holds, replicating anything would crash the server.
+    pub fn writes_paused(&self) -> bool {
+        // SAFETY: it takes no arguments.
+        unsafe { api!(RedisModule_AvoidReplicaTraffic)() != 0 }
+    }
+
+    pub fn log(&self, level: LogLevel, message: &str) {
+        log(self.context, level, message);
+    }
+
+    pub fn cluster_nodes(&self) -> Option<Vec<u8>> {
+        // SAFETY: the format names one C string. The reply's bytes are copied before it is freed.
+        unsafe {
+            let reply = api!(RedisModule_Call)(
+                self.context,
+                c"CLUSTER".as_ptr(),
+                c"c".as_ptr(),
+                c"NODES".as_ptr(),
+            );
+            if reply.is_null() {
+                return None;
+            }
+            let mut len = 0;
+            let text = api!(RedisModule_CallReplyStringPtr)(reply, &mut len);
+            let nodes = (!text.is_null()).then(|| slice::from_raw_parts(text.cast(), len).to_vec());
+            api!(RedisModule_FreeCallReply)(reply);
+            nodes
+        }
+    }
+
+    pub fn may_read(&self, key: &[u8]) -> bool {
+        let key = Owned::new(key);
+        // SAFETY: the user and the key are live.
+        self.user_may(|user| unsafe {
+            api!(RedisModule_ACLCheckKeyPermissions)(
+                user,
+                key.raw(),
+                raw::REDISMODULE_CMD_KEY_ACCESS as i32,
+            )
+        })
+    }
+
+    /// Redis 7.0 keeps module commands out of every ACL category, so `-@admin` would not deny
+    /// ours. There we ask whether the user may run a harmless admin command of the server's own.
+    pub fn lacks_admin_rights(&self) -> bool {
+        // SAFETY: the pointer is written only on load.
+        if unsafe { raw::RedisModule_SetCommandACLCategories }.is_some() {
+            return false;
+        }
+        let command = Owned::new(b"LASTSAVE");
+        // SAFETY: the user is live, and so is the one argument.
+        !self.user_may(|user| unsafe {
+            api!(RedisModule_ACLCheckCommandPermissions)(user, &mut command.raw(), 1)
+        })
+    }
+
+    /// False also where there is no user to ask about, as in a script.
+    fn user_may(&self, check: impl FnOnce(*mut RedisModuleUser) -> i32) -> bool {
+        // SAFETY: the name and the user are ours to free, and each is checked for null.
+        unsafe {
+            let Some(name) = Owned::adopt(api!(RedisModule_GetClientUserNameById)(
+                self.context,
+                self.client(),
+            )) else {
+                return false;
+            };
+            let user = api!(RedisModule_GetModuleUserFromUserName)(name.raw());
+            if user.is_null() {
+                return false;
+            }
+            let allowed = check(user) == OK;
+            api!(RedisModule_FreeModuleUser)(user);
+            allowed
+        }
+    }
+}
+
+pub(super) fn log(context: *mut RedisModuleCtx, level: LogLevel, message: &str) {
+    let level: &CStr = match level {
+        LogLevel::Notice => c"notice",
+        LogLevel::Warning => c"warning",
+    };
+    // SAFETY: the context is live or null, and the message is an argument and not the format.
+    unsafe {
+        api!(RedisModule_Log)(
+            context,
+            level.as_ptr(),
+            c"%s".as_ptr(),
+            one_line(message).as_ptr(),
+        )
+    }
+}
+
+pub(super) fn one_line(text: &str) -> CString {
+    CString::new(text.replace(char::is_control, " ")).unwrap_or_default()
+}
+
+/// Unix time in milliseconds.
+pub fn time() -> u64 {
+    // SAFETY: it takes no arguments.
+    unsafe { api!(RedisModule_Milliseconds)() as u64 }
+}
+
+/// The time at which the running command began, which costs less to ask where the server has it.
+#[inline]
+pub fn command_time() -> u64 {
+    // SAFETY: the pointer is written only on load, and the function takes no arguments.
+    unsafe {
+        raw::RedisModule_CachedMicroseconds.map_or_else(time, |cached| cached() as u64 / 1000)
+    }
+}
+
+pub fn random_seed() -> u64 {
+    let mut seed = 0_u64;
+    // SAFETY: the server writes exactly that many bytes.
+    unsafe { api!(RedisModule_GetRandomBytes)(ptr::from_mut(&mut seed).cast(), size_of::<u64>()) };
+    seed
+}

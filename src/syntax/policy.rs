@@ -1,0 +1,101 @@
+//! The options of a policy, from words and back.
+
+use std::rc::Rc;
+
+use super::{
+    Error, Quoted, Result, each_option,
+    options::{check_lifetime, set_lifetime},
+    values::{self, MAX_LIFE, count, duration, duration_text, percent, sized, span_text},
+};
+use crate::engine::{
+    HOUR,
+    policy::{MAX_POLICIES, TooManyPolicies},
+    settings::{Pattern, Settings},
+};
+
+pub const OPTIONS: [&str; 13] = [
+    "TTL", "JITTER", "STALE", "AHEAD", "NULLTTL", "HOLD", "BACKOFF", "MATCH", "MAXNULLS",
+    "MAXLOADS", "RATE", "BREAKER", "COOLDOWN",
+];
+
+const MAX_COUNT: u64 = 1_000_000_000;
+const MAX_PATTERN_BYTES: usize = 1024;
+
+pub fn parse(args: &[impl AsRef<[u8]>]) -> Result<Settings> {
+    let mut settings = Settings::default();
+    each_option(args, &OPTIONS, &[], |name, value| {
+        match name {
+            "NULLTTL" => settings.null_ttl = Some(duration(name, value, 1..=MAX_LIFE)?),
+            "HOLD" => settings.hold = Some(values::hold(value)?),
+            "BACKOFF" => settings.backoff = Some(values::backoff(value)?),
+            "MATCH" => settings.pattern = Some(Rc::new(pattern(value)?)),
+            "MAXNULLS" => settings.max_nulls = Some(count(name, value, 1..=MAX_COUNT)?),
+            "MAXLOADS" => settings.max_loads = Some(count(name, value, 1..=MAX_COUNT)?),
+            "RATE" => settings.rate = Some(count(name, value, 1..=MAX_COUNT)?),
+            "BREAKER" => settings.breaker = Some(percent(name, value, 1..=100)?),
+            "COOLDOWN" => settings.cooldown = Some(duration(name, value, 1..=HOUR)?),
+            _ => set_lifetime(&mut settings.lifetime, name, value)?,
+        }
+        Ok(())
+    })?;
+    check_lifetime(&settings.lifetime)?;
+    Ok(settings)
+}
+
+/// The options that are set, as text that `parse` accepts.
+pub fn describe(settings: &Settings) -> Vec<(&'static str, String)> {
+    let number = |number: u64| number.to_string();
+    let values: [Option<String>; OPTIONS.len()] = [
+        settings.lifetime.ttl.map(duration_text),
+        settings.lifetime.jitter.map(span_text),
+        settings.lifetime.stale.map(duration_text),
+        settings.lifetime.ahead.map(span_text),
+        settings.null_ttl.map(duration_text),
+        settings.hold.map(duration_text),
+        settings.backoff.map(duration_text),
+        settings
+            .pattern
+            .as_ref()
+            .map(|pattern| pattern.source().to_owned()),
+        settings.max_nulls.map(number),
+        settings.max_loads.map(number),
+        settings.rate.map(number),
+        settings.breaker.map(|percent| format!("{percent}%")),
+        settings.cooldown.map(duration_text),
+    ];
+    OPTIONS
+        .into_iter()
+        .zip(values)
+        .filter_map(|(name, value)| Some((name, value?)))
+        .collect()
+}
+
+fn pattern(text: &[u8]) -> Result<Pattern> {
+    let refuse = |why: &str| {
+        Error::new(format_args!(
+            "MATCH must be a regular expression, not {}: {why}",
+            Quoted(text)
+        ))
+    };
+    let source = str::from_utf8(sized("MATCH", text, MAX_PATTERN_BYTES)?)
+        .map_err(|_| refuse(r"write raw bytes as \xNN"))?;
+    // The library's message draws the pattern over several lines, and ends with the cause.
+    Pattern::new(source).map_err(|error| {
+        let message = error.to_string();
+        refuse(
+            message
+                .lines()
+                .last()
+                .unwrap_or_default()
+                .trim_start_matches("error: "),
+        )
+    })
+}
+
+impl From<TooManyPolicies> for Error {
+    fn from(_: TooManyPolicies) -> Self {
+        Self::new(format_args!(
+            "too many policies; the limit is {MAX_POLICIES}"
+        ))
+    }
+}
