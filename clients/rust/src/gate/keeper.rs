@@ -1,0 +1,88 @@
+//! Keeps a gate built, in the background.
+
+use std::time::Duration;
+
+use futures_util::Stream;
+use tokio::sync::watch;
+
+use super::Gate;
+use crate::task::Task;
+use crate::{BoxError, Error, Result};
+
+/// A scan that keeps failing must not become a load on the origin.
+const MAX_PAUSE: Duration = Duration::from_secs(300);
+
+/// Rebuilds a gate whenever it needs it, until this is dropped.
+#[derive(Debug)]
+#[must_use = "the gate is kept only while this lives"]
+pub struct GateKeeper {
+    /// The outcome of the latest check, once there is one.
+    health: watch::Receiver<Option<Result<(), String>>>,
+    _task: Task,
+}
+
+impl Gate {
+    /// Checks the gate every `interval`, and rebuilds it from `scan` when it needs that.
+    ///
+    /// Every process may do this: one builds, and the others leave it be.
+    pub fn keep<F, S, I, E>(self, interval: Duration, mut scan: F) -> GateKeeper
+    where
+        F: FnMut() -> S + Send + 'static,
+        S: Stream<Item = Result<I, E>> + Send,
+        I: AsRef<[u8]> + Send + Sync,
+        E: Into<BoxError> + Send,
+    {
+        let (report, health) = watch::channel(None);
+        let task = Task::spawn(async move {
+            let prefix = self.prefix.escape_ascii().to_string();
+            let mut pause = interval;
+            loop {
+                let mut scanned = false;
+                let outcome = async {
+                    if let Some(reason) = self.needs_rebuild().await? {
+                        let scan = || {
+                            scanned = true;
+                            scan()
+                        };
+                        let ids = self.rebuild(scan).await?;
+                        log::info!("built the gate {prefix} from {ids} ids, since {reason}");
+                    }
+                    Ok::<_, Error>(())
+                };
+                match outcome.await {
+                    Err(error) if error.code() == Some("BUSY") => {}
+                    Err(error) => {
+                        log::warn!("could not build the gate {prefix}: {error}");
+                        report.send_replace(Some(Err(error.to_string())));
+                        if scanned {
+                            pause = pause.saturating_mul(2).min(MAX_PAUSE).max(interval);
+                        }
+                    }
+                    Ok(()) => {
+                        report.send_replace(Some(Ok(())));
+                        pause = interval;
+                    }
+                }
+                tokio::time::sleep(pause).await;
+            }
+        });
+        GateKeeper {
+            health,
+            _task: task,
+        }
+    }
+}
+
+impl GateKeeper {
+    /// Waits until the latest check found the gate sealed on every primary, or sealed it.
+    pub async fn sealed(&self) {
+        let mut health = self.health.clone();
+        let sealed = health.wait_for(|health| matches!(health, Some(Ok(()))));
+        sealed.await.expect("the gate's scan panicked");
+    }
+
+    /// Why the latest check or build failed, if it did.
+    pub fn last_error(&self) -> Option<String> {
+        self.health.borrow().clone()?.err()
+    }
+}
