@@ -14,15 +14,13 @@ use crate::{
         gate::OpenReason,
         gates::Opened,
     },
-    host::{self, Blocked, BlockedId, Event, LogLevel, Owned, Server},
+    host::{self, Blocked, BlockedId, Event, LogLevel, Owned, Reply, Server},
     syntax::Quoted,
 };
 
 /// Each answer costs the server a system call.
 const ANSWERS_PER_TICK: usize = 320;
 const SWEEPS_PER_TICK: usize = 1000;
-
-const ASK_AGAIN: Answer = Answer::Retry(0, RetryReason::Loading);
 
 #[derive(Default)]
 pub struct Waiting {
@@ -45,7 +43,7 @@ impl Waiting {
 
     pub fn dismiss_all(&mut self) {
         for (client, _) in std::mem::take(self).clients.into_values() {
-            client.answer(|reply| replies::answer(reply, ASK_AGAIN, &[], None));
+            client.answer(ask_again);
         }
     }
 }
@@ -71,12 +69,15 @@ impl Guard {
                     self.engine.cancel(ticket, now);
                 }
                 if owed_reply {
-                    replies::answer(server.reply(), ASK_AGAIN, &[], None);
+                    ask_again(server.reply());
                 }
             }
-            Event::Reset => {
+            Event::Reset { promoted } => {
                 self.engine.reset(OpenReason::Role, now);
                 self.distrust_slots(true);
+                if promoted {
+                    self.engine.gates.promoted(now);
+                }
             }
             Event::SwapDb(first, second) => self.engine.gates.swap_databases(first, second),
             Event::SlotsMoving { outward } => self.distrust_slots(outward),
@@ -115,16 +116,19 @@ impl Guard {
                 break;
             };
             match (self.waiting.take(delivery.ticket), delivery.answer) {
-                (Some((client, with_ttl)), answer) => client.answer(move |reply| {
+                (Some((client, with_ttl)), answer) => {
+                    let replies = self.replies.clone();
                     // Client tracking does not cover a value that was waited for.
                     let ttl = with_ttl.then_some(0);
-                    replies::answer(
-                        reply,
-                        answer,
-                        delivery.value.as_deref().unwrap_or_default(),
-                        ttl,
-                    );
-                }),
+                    client.answer(move |reply| {
+                        replies.answer(
+                            reply,
+                            answer,
+                            delivery.value.as_deref().unwrap_or_default(),
+                            ttl,
+                        );
+                    });
+                }
                 (None, Answer::Lease(token)) => self.engine.withdraw(token, now),
                 (None, _) => {}
             }
@@ -151,6 +155,10 @@ impl Guard {
             }
         }
     }
+}
+
+fn ask_again(reply: Reply) {
+    replies::retry(reply, 0, RetryReason::Loading);
 }
 
 /// Selects the key's database, and says what the key holds.

@@ -1,6 +1,6 @@
 //! `GUARD.GATE`.
 
-use super::{Guard, replies::Value, usage::require_admin};
+use super::{Guard, tree::Value, usage::require_admin};
 use crate::{
     engine::{
         Key, Ms,

@@ -3,7 +3,7 @@
 use super::{
     Guard,
     keyspace::{self, check, decode},
-    replies::Value,
+    tree::Value,
 };
 use crate::{
     engine::{
@@ -65,7 +65,7 @@ pub fn explain(guard: &mut Guard, server: &mut Server, args: &[Arg]) -> Result<(
 
 pub fn stats(guard: &mut Guard, server: &mut Server, args: &[Arg]) -> Result<()> {
     let now = host::command_time();
-    let reports = guard.engine.reports(args.first().map(Arg::as_ref));
+    let reports = guard.engine.reports(args.first().map(Arg::as_ref), now);
     let mut policies = reports.iter().map(|report| describe(server, report, now));
     let reply = if args.is_empty() {
         Value::Array(policies.collect())

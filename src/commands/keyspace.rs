@@ -5,14 +5,14 @@ use crate::{
         Key,
         entry::{Effect, FORMAT, Found, Kind},
     },
-    host::{Arg, NotAString, OpenKey, Server},
+    host::{Arg, NotAString, OpenKey, Server, Stored},
     syntax::{
         Error, Quoted, Result,
         values::{MAX_KEY_BYTES, sized},
     },
 };
 
-#[inline]
+#[inline(always)]
 pub fn key_name(arg: &Arg) -> Result<&[u8]> {
     sized("key", arg.as_ref(), MAX_KEY_BYTES)
 }
@@ -25,8 +25,8 @@ pub fn key<'a>(server: &Server, arg: &'a Arg) -> Result<Key<'a>> {
 }
 
 /// What a key holds, and the user's value in it.
-#[inline]
-pub fn decode(stored: std::result::Result<Option<&[u8]>, NotAString>) -> (Found, &[u8]) {
+#[inline(always)]
+pub fn decode(stored: Stored<'_>) -> (Found, &[u8]) {
     match stored {
         Ok(Some(bytes)) => Found::decode(bytes),
         Ok(None) => (Found::Missing, &[]),
@@ -35,16 +35,21 @@ pub fn decode(stored: std::result::Result<Option<&[u8]>, NotAString>) -> (Found,
 }
 
 /// Refuses a key that Guard can neither read nor safely replace.
-#[inline]
+#[inline(always)]
 pub fn check(name: &[u8], found: &Found) -> Result<()> {
     match *found {
         Found::NotAString => Err(wrong_type(name)),
-        Found::Newer(format) => Err(Error::new(format_args!(
-            "key {} holds an entry of format {format}, and this Guard reads format {FORMAT}; upgrade the module or delete the key",
-            Quoted(name)
-        ))),
+        Found::Newer(format) => Err(newer_format(name, format)),
         _ => Ok(()),
     }
+}
+
+#[cold]
+fn newer_format(name: &[u8], format: u8) -> Error {
+    Error::new(format_args!(
+        "key {} holds an entry of format {format}, and this Guard reads format {FORMAT}; upgrade the module or delete the key",
+        Quoted(name)
+    ))
 }
 
 #[cold]
@@ -53,6 +58,13 @@ pub fn wrong_type(name: &[u8]) -> Error {
         "WRONGTYPE key {} holds the wrong kind of value; Guard works on strings",
         Quoted(name)
     ))
+}
+
+/// For a command that has no value, and has not opened the key for writing.
+pub fn apply_to(server: &mut Server, name: &Arg, effect: Effect) {
+    if effect != Effect::None {
+        apply(server.open(name), effect, &[]);
+    }
 }
 
 /// `value` is the command's own, if it has one.

@@ -11,10 +11,13 @@ mod replies;
 mod settings;
 mod table;
 mod topology;
+mod tree;
 mod usage;
 mod write;
 
-use self::{background::Waiting, topology::Topology};
+use std::rc::Rc;
+
+use self::{background::Waiting, replies::Replies, topology::Topology};
 use crate::{
     engine::{Engine, Ms, gate::OpenReason},
     host::{self, Arg, Command, Event, Global, Info, Module, Server, Setting, Timer},
@@ -25,6 +28,8 @@ static GUARD: Global<Guard> = Global::empty();
 
 pub struct Guard {
     engine: Engine,
+    /// Shared with answers that the server has yet to send.
+    replies: Rc<Replies>,
     waiting: Waiting,
     /// The one timer, and when it fires.
     timer: Option<(Ms, Timer)>,
@@ -44,6 +49,7 @@ impl Module for Guard {
     fn load(server: &Server) {
         GUARD.set(Some(Self {
             engine: Engine::new(host::random_seed(), gate::memory_limit, host::time()),
+            replies: Rc::new(Replies::new(server)),
             waiting: Waiting::default(),
             timer: None,
             topology: server.flags().is_cluster().then(Box::default),

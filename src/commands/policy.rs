@@ -1,6 +1,6 @@
 //! `GUARD.POLICY`.
 
-use super::{Guard, replies::Value, usage::require_admin};
+use super::{Guard, tree::Value, usage::require_admin};
 use crate::{
     engine::settings::Settings,
     host::{self, Arg, Server},

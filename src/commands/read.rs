@@ -4,8 +4,7 @@ use foldhash::HashMap;
 
 use super::{
     Guard,
-    keyspace::{self, apply, check, decode, key_name},
-    replies,
+    keyspace::{self, apply_to, check, decode, key_name},
 };
 use crate::{
     engine::{
@@ -27,7 +26,7 @@ struct Lookup<'a> {
 }
 
 impl<'a> Lookup<'a> {
-    #[inline]
+    #[inline(always)]
     fn new(server: &'a Server, arg: &'a Arg) -> Result<Self> {
         let name = key_name(arg)?;
         let (found, value) = decode(server.read(arg));
@@ -57,11 +56,9 @@ pub fn get(guard: &mut Guard, server: &mut Server, args: &[Arg]) -> Result<()> {
             .add(ticket, server.block::<Guard>(), options.with_ttl),
         Read::ReadOnly => return Err(read_only(lookup.name)),
     }
-    if effect != Effect::None {
-        apply(server.open(&args[0]), effect, &[]);
-    }
-    // A flood of rejections leaves nothing to schedule.
+    // A rejection leaves nothing to write or to schedule.
     if !matches!(read, Read::Answer(Answer::Null(_))) {
+        apply_to(server, &args[0], effect);
         guard.schedule(server, now);
     }
     Ok(())
@@ -108,7 +105,7 @@ pub fn mget(guard: &mut Guard, server: &mut Server, args: &[Arg]) -> Result<()> 
         guard.send(server, answer, lookup, &options, now);
     }
     for (arg, effect) in effects {
-        apply(server.open(arg), effect, &[]);
+        apply_to(server, arg, effect);
     }
     guard.schedule(server, now);
     Ok(())
@@ -120,7 +117,9 @@ pub fn peek(guard: &mut Guard, server: &mut Server, args: &[Arg]) -> Result<()> 
     let now = host::command_time();
     guard.confirm_slot(server, key.name, now);
     match guard.engine.peek(key, &lookup.found, now) {
-        Some(answer) => replies::answer(server.reply(), answer, lookup.value, None),
+        Some(answer) => guard
+            .replies
+            .answer(server.reply(), answer, lookup.value, None),
         None => _ = server.reply().array(1).status(c"miss"),
     }
     Ok(())
@@ -151,7 +150,7 @@ impl Guard {
         self.engine.miss(key, &lookup.found, options, reader, now)
     }
 
-    #[inline]
+    #[inline(always)]
     fn send(
         &self,
         server: &Server,
@@ -168,7 +167,8 @@ impl Guard {
                 now,
             )
         });
-        replies::answer(server.reply(), answer, lookup.value, ttl);
+        self.replies
+            .answer(server.reply(), answer, lookup.value, ttl);
     }
 }
 

@@ -1,118 +1,76 @@
-//! The shapes of replies.
-
-use std::borrow::Cow;
+//! The replies to reads and writes.
 
 use crate::{
     engine::{
         Ms,
         answer::{Answer, NullReason, RetryReason},
     },
-    host::Reply,
+    host::{Phrase, Recordings, Reply, Server},
 };
 
-/// `ttl` goes only with a hit.
-#[inline]
-pub fn answer(reply: Reply, answer: Answer, value: &[u8], ttl: Option<Ms>) {
-    match (answer, ttl) {
-        (Answer::Hit, None) => reply.array(2).status(c"hit").bytes(value),
-        (Answer::Hit, Some(ttl)) => reply.array(3).status(c"hit").bytes(value).integer(ttl),
-        (Answer::Stale, _) => reply.array(2).status(c"stale").bytes(value),
-        (Answer::Refresh(token), _) => reply
-            .array(3)
-            .status(c"refresh")
-            .bytes(value)
-            .bytes(token.text()),
-        (Answer::Lease(token), _) => reply.array(2).status(c"lease").bytes(token.text()),
-        (Answer::Null(reason), _) => reply.array(2).status(c"null").status(match reason {
-            NullReason::Cached => c"cached",
-            NullReason::Gate => c"gate",
-            NullReason::Invalid => c"invalid",
-        }),
-        (Answer::Retry(after, reason), _) => {
-            reply
+/// What is said often enough to be worth recording.
+#[derive(Clone, Copy)]
+enum Common {
+    Ok,
+    Hit,
+    Lease,
+    NullCached,
+    NullGate,
+    NullInvalid,
+}
+
+/// In the order of `Common`.
+const PHRASES: [Phrase; 6] = [
+    &[c"OK"],
+    &[c"hit"],
+    &[c"lease"],
+    &[c"null", c"cached"],
+    &[c"null", c"gate"],
+    &[c"null", c"invalid"],
+];
+
+pub struct Replies(Recordings<{ PHRASES.len() }>);
+
+impl Replies {
+    pub fn new(server: &Server) -> Self {
+        Self(Recordings::new(server, PHRASES))
+    }
+
+    pub fn ok(&self, reply: Reply) {
+        self.0.play(Common::Ok as usize, reply);
+    }
+
+    /// `ttl` goes only with a hit.
+    #[inline(always)]
+    pub fn answer(&self, reply: Reply, answer: Answer, value: &[u8], ttl: Option<Ms>) {
+        let say = |reply, phrase: Common| self.0.play(phrase as usize, reply);
+        match (answer, ttl) {
+            (Answer::Hit, None) => say(reply.array(2), Common::Hit).bytes(value),
+            (Answer::Hit, Some(ttl)) => say(reply.array(3), Common::Hit).bytes(value).integer(ttl),
+            (Answer::Stale, _) => reply.array(2).status(c"stale").bytes(value),
+            (Answer::Refresh(token), _) => reply
                 .array(3)
-                .status(c"retry")
-                .integer(after)
-                .status(match reason {
-                    RetryReason::Loading => c"loading",
-                    RetryReason::Failed => c"failed",
-                    RetryReason::Limit => c"limit",
-                    RetryReason::Breaker => c"breaker",
-                })
-        }
-    };
-}
-
-/// A reply that is built first and sent after, for commands off the hot path.
-pub enum Value<'a> {
-    Nil,
-    Integer(u64),
-    Bytes(Cow<'a, [u8]>),
-    Array(Vec<Value<'a>>),
-    Map(Vec<(&'a [u8], Value<'a>)>),
-}
-
-impl<'a> Value<'a> {
-    pub fn map(fields: impl IntoIterator<Item = (&'a str, Self)>) -> Self {
-        Self::Map(
-            fields
-                .into_iter()
-                .map(|(name, value)| (name.as_bytes(), value))
-                .collect(),
-        )
-    }
-
-    pub fn send(&self, reply: Reply) {
-        match self {
-            Self::Nil => _ = reply.nil(),
-            Self::Integer(integer) => _ = reply.integer(*integer),
-            Self::Bytes(bytes) => _ = reply.bytes(bytes),
-            Self::Array(items) => {
-                reply.array(items.len());
-                items.iter().for_each(|item| item.send(reply));
-            }
-            Self::Map(fields) => {
-                reply.map(fields.len());
-                fields
-                    .iter()
-                    .for_each(|(name, value)| value.send(reply.bytes(name)));
-            }
-        }
+                .status(c"refresh")
+                .bytes(value)
+                .bytes(token.text()),
+            (Answer::Lease(token), _) => say(reply.array(2), Common::Lease).bytes(token.text()),
+            (Answer::Null(NullReason::Cached), _) => say(reply, Common::NullCached),
+            (Answer::Null(NullReason::Gate), _) => say(reply, Common::NullGate),
+            (Answer::Null(NullReason::Invalid), _) => say(reply, Common::NullInvalid),
+            (Answer::Retry(after, reason), _) => retry(reply, after, reason),
+        };
     }
 }
 
-impl From<u64> for Value<'_> {
-    fn from(integer: u64) -> Self {
-        Self::Integer(integer)
-    }
-}
-
-impl From<usize> for Value<'_> {
-    fn from(integer: usize) -> Self {
-        Self::Integer(integer as u64)
-    }
-}
-
-impl<'a> From<&'a [u8]> for Value<'a> {
-    fn from(bytes: &'a [u8]) -> Self {
-        Self::Bytes(bytes.into())
-    }
-}
-
-impl<'a> From<&'a str> for Value<'a> {
-    fn from(text: &'a str) -> Self {
-        text.as_bytes().into()
-    }
-}
-
-impl From<String> for Value<'_> {
-    fn from(text: String) -> Self {
-        Self::Bytes(text.into_bytes().into())
-    }
-}
-
-impl<T: Into<Self>> From<Option<T>> for Value<'_> {
-    fn from(value: Option<T>) -> Self {
-        value.map_or(Self::Nil, Into::into)
-    }
+pub fn retry(reply: Reply, after: Ms, reason: RetryReason) -> Reply {
+    reply
+        .array(3)
+        .status(c"retry")
+        .integer(after)
+        .status(match reason {
+            RetryReason::Loading => c"loading",
+            RetryReason::Failed => c"failed",
+            RetryReason::Limit => c"limit",
+            RetryReason::Breaker => c"breaker",
+        })
 }

@@ -2,7 +2,7 @@
 
 use super::{
     Guard,
-    keyspace::{self, apply, check, decode, wrong_type},
+    keyspace::{self, apply, apply_to, check, decode, wrong_type},
 };
 use crate::{
     engine::{
@@ -60,17 +60,19 @@ fn store(
     let (written, effect) = guard.engine.write(&write, &found, now);
     apply(key, effect, value.unwrap_or_default());
     guard.schedule(server, now);
-    let status = match written {
-        Written::Stored => c"OK",
-        Written::Fenced => c"FENCED",
-        Written::UnknownToken => check(write.key.name, &found).map(|()| c"FENCED")?,
+    match written {
+        Written::Stored => guard.replies.ok(server.reply()),
+        Written::Fenced => _ = server.reply().status(c"FENCED"),
+        Written::UnknownToken => {
+            check(write.key.name, &found)?;
+            server.reply().status(c"FENCED");
+        }
         Written::NoMemory => {
             return Err(Error(
                 "OOM command not allowed when used memory > 'maxmemory'.".to_owned(),
             ));
         }
-    };
-    server.reply().status(status);
+    }
     Ok(())
 }
 
@@ -110,8 +112,7 @@ fn on_lease(
     );
     guard.schedule(server, now);
     match outcome {
-        Some(Effect::None) => {}
-        Some(effect) => apply(server.open(&args[0]), effect, &[]),
+        Some(effect) => apply_to(server, &args[0], effect),
         None => check(key.name, &found)?,
     }
     server

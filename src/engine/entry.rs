@@ -60,7 +60,7 @@ impl Header {
         bytes
     }
 
-    #[inline]
+    #[inline(always)]
     fn decode(bytes: &[u8; HEADER_LEN]) -> Option<Self> {
         let word_ending_at =
             |end: usize| u64::from_le_bytes(std::array::from_fn(|i| bytes[end - 8 + i]));
@@ -107,7 +107,7 @@ pub enum State {
 
 impl Found {
     /// Splits a stored string into what it is and the user's value.
-    #[inline]
+    #[inline(always)]
     pub fn decode(stored: &[u8]) -> (Self, &[u8]) {
         if !stored.starts_with(&MAGIC) {
             return (Self::Plain, stored);
@@ -123,7 +123,7 @@ impl Found {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn state(&self, now: Ms) -> State {
         match self {
             Self::Plain => State::Fresh,

@@ -289,6 +289,7 @@ impl Engine {
         self.take_holder(id);
         self.answer_waiters(id, Answer::Retry(0, RetryReason::Loading), None);
         self.file(id, Place::Nowhere);
+        self.rank_awaited(id, now);
         let flight = self.flights.all.remove(id as usize);
         self.flights.lapsed_leases -= flight.lapsed.len();
         if flight.current {
@@ -296,9 +297,15 @@ impl Engine {
         } else {
             self.flights.superseded.remove(&(flight.fingerprint, id));
         }
-        let most_awaited = &mut self.policies[flight.policy].stats.most_awaited;
-        most_awaited.offer(flight.key(), flight.awaited, u64::saturating_add, now);
         flight
+    }
+
+    /// Moves a flight's count of readers into its policy's ranking.
+    pub(super) fn rank_awaited(&mut self, id: FlightId, now: Ms) {
+        let flight = &mut self.flights[id];
+        let readers = std::mem::take(&mut flight.awaited);
+        let most_awaited = &mut self.policies[flight.policy].stats.most_awaited;
+        most_awaited.offer(flight.key(), readers, u64::saturating_add, now);
     }
 
     fn file(&mut self, id: FlightId, place: Place) {

@@ -56,6 +56,8 @@ pub struct Build {
     /// In a cluster, the slots that were settled here at `BEGIN`.
     pub(super) slots: Option<Box<SlotSet>>,
     pub(super) ttl: Ms,
+    /// It expires by then, whatever its TTL.
+    pub(super) trusted_until: Ms,
     /// When it times out or, once sealed, expires.
     pub ends_at: Ms,
 }
@@ -119,6 +121,11 @@ impl Gate {
             .iter_mut()
             .chain(&mut self.building)
             .map(|build| &mut build.filter)
+    }
+
+    /// Its first build came to nothing.
+    pub(super) fn was_never_built(&self) -> bool {
+        self.sealed.is_none() && self.building.is_none() && self.reason == OpenReason::Unsealed
     }
 
     pub fn bytes(&self) -> u64 {

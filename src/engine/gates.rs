@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use super::{
-    Engine, Key, Ms,
+    Engine, Key, MINUTE, Ms,
     filter::{Filter, Shape},
     gate::{BUILD_TIMEOUT, Build, Gate, OpenReason, Verdict},
     prefix::PrefixMap,
@@ -43,6 +43,7 @@ pub struct Gates {
     /// Slow to ask, so it is asked only before allocating.
     memory_limit: fn() -> Option<MemoryLimit>,
     pub opened: Vec<Opened>,
+    promoted_at: Option<Ms>,
 }
 
 impl Gates {
@@ -52,6 +53,7 @@ impl Gates {
             max_bytes: DEFAULT_MAX_GATE_BYTES,
             memory_limit,
             opened: Vec::new(),
+            promoted_at: None,
         }
     }
 
@@ -98,13 +100,15 @@ impl Gates {
 
     pub fn seal(&mut self, prefix: Key, build: u64, now: Ms) -> Result<(), GateError> {
         let (gate, mut build) = self.take_build(prefix, build)?;
-        build.ends_at = now + build.ttl;
+        build.ends_at = build.trusted_until.min(now + build.ttl);
         gate.sealed = Some(build);
         Ok(())
     }
 
     pub fn abort(&mut self, prefix: Key, build: u64) -> Result<(), GateError> {
-        self.take_build(prefix, build).map(drop)
+        self.take_build(prefix, build)?;
+        self.prune();
+        Ok(())
     }
 
     fn take_build(&mut self, prefix: Key, id: u64) -> Result<(&mut Gate, Build), GateError> {
@@ -117,12 +121,29 @@ impl Gates {
     }
 
     pub fn remove(&mut self, prefix: Key) -> bool {
-        let existed = self.named(prefix).is_some();
-        if let Some(gates) = self.by_db.get_mut(&prefix.db) {
-            gates.retain(|other, _| other != prefix.name);
-        }
-        self.by_db.retain(|_, gates| gates.len() > 0);
+        let existed = self.named(prefix).map(std::mem::take).is_some();
+        self.prune();
         existed
+    }
+
+    fn prune(&mut self) {
+        self.by_db.retain(|_, gates| {
+            if gates.iter().any(|(_, gate)| gate.was_never_built()) {
+                gates.retain(|_, gate| !gate.was_never_built());
+            }
+            gates.len() > 0
+        });
+    }
+
+    /// A deposed primary can go on acknowledging invalidations for a while, and a gate built here
+    /// meanwhile lacks those ids. Such a gate expires as soon as a lost NULL marker would.
+    pub fn promoted(&mut self, now: Ms) {
+        self.promoted_at = Some(now);
+    }
+
+    fn trusted_until(&self, now: Ms) -> Ms {
+        let recent = self.promoted_at.filter(|at| now < at + MINUTE / 2);
+        recent.map_or(Ms::MAX, |at| at + MINUTE)
     }
 
     /// Throws away a filter that was offered ids and did not take them.
@@ -178,6 +199,7 @@ impl Gates {
                 }
             }
         }
+        self.prune();
     }
 
     /// How many more bytes the gates may take.
@@ -258,6 +280,7 @@ impl Engine {
                 .as_ref()
                 .map(|cluster| Box::new(cluster.settled.clone())),
             ttl,
+            trusted_until: self.gates.trusted_until(now),
             ends_at: now + BUILD_TIMEOUT,
         };
         self.gates.named(prefix).ok_or(GateError::NoBuild)?.building = Some(build);

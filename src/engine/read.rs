@@ -60,7 +60,7 @@ struct Obstacle {
 
 impl Engine {
     /// Answers a read that needs nothing but the entry. Otherwise, call `miss`.
-    #[inline]
+    #[inline(always)]
     pub fn hit(&mut self, key: &[u8], found: &Found, now: Ms) -> Option<Answer> {
         let answer = match found.state(now) {
             State::Fresh => Answer::Hit,

@@ -13,7 +13,11 @@ use redis_module::raw::{
     RedisModuleInfoCtx, RedisModuleString, RedisModuleSwapDbInfoV1,
 };
 
-use super::{Arg, Event, Info, Keys, LogLevel, Module, OK, Server, server::log};
+use super::{
+    Arg, Event, Info, Keys, LogLevel, Module, OK, Server,
+    recording::{SPEAKER, dictate},
+    server::log,
+};
 
 static PANICS: AtomicU64 = AtomicU64::new(0);
 
@@ -99,7 +103,11 @@ pub(super) unsafe extern "C" fn on_command<M: Module, const ROW: usize>(
             }
         });
     } else {
-        shield_reply::<M>(&mut server, |server| M::command(command, server, args));
+        shield_reply::<M>(&mut server, |server| {
+            if command.name.as_bytes() != SPEAKER.to_bytes() || !dictate(server) {
+                M::command(command, server, args);
+            }
+        });
     }
     OK
 }
@@ -123,9 +131,10 @@ pub(super) unsafe extern "C" fn on_event<M: Module>(
             // SAFETY: this event carries the client's description.
             Event::Disconnected(unsafe { (*data.cast::<RedisModuleClientInfoV1>()).id })
         }
-        (raw::REDISMODULE_EVENT_REPLICATION_ROLE_CHANGED | raw::REDISMODULE_EVENT_LOADING, _) => {
-            Event::Reset
-        }
+        (raw::REDISMODULE_EVENT_REPLICATION_ROLE_CHANGED, _) => Event::Reset {
+            promoted: subevent == raw::REDISMODULE_EVENT_REPLROLECHANGED_NOW_MASTER,
+        },
+        (raw::REDISMODULE_EVENT_LOADING, _) => Event::Reset { promoted: false },
         (raw::REDISMODULE_EVENT_SWAPDB, _) => {
             // SAFETY: this event carries the two database numbers.
             let swap = unsafe { *data.cast::<RedisModuleSwapDbInfoV1>() };

@@ -4,10 +4,13 @@ use std::{ffi::CStr, slice};
 
 use redis_module::raw::{self, RedisModuleKey};
 
-use super::{Arg, Owned, Server};
+use super::{Arg, Server};
 
 #[derive(Clone, Copy, Debug)]
 pub struct NotAString;
+
+/// A key's bytes, or `None` if it is missing.
+pub type Stored<'a> = Result<Option<&'a [u8]>, NotAString>;
 
 const READ: u32 = raw::REDISMODULE_READ;
 const WRITE: u32 = raw::REDISMODULE_WRITE;
@@ -27,18 +30,20 @@ impl Handle {
     }
 
     /// # Safety
-    /// The handle is not null, and the key is not written while the result lives.
-    #[inline]
-    unsafe fn string<'a>(&self) -> Result<&'a [u8], NotAString> {
+    /// The key is not written while the result lives. If it is open for writing, it exists.
+    #[inline(always)]
+    unsafe fn stored<'a>(&self) -> Stored<'a> {
+        if self.0.is_null() {
+            return Ok(None);
+        }
         let mut len = 0;
         // SAFETY: the bytes belong to the keyspace, and stay in place until the key is written.
         unsafe {
             let bytes = api!(RedisModule_StringDMA)(self.0, &mut len, READ as i32);
             if bytes.is_null() {
-                Err(NotAString)
-            } else {
-                Ok(slice::from_raw_parts(bytes.cast(), len))
+                return Err(NotAString);
             }
+            Ok(Some(slice::from_raw_parts(bytes.cast(), len)))
         }
     }
 }
@@ -56,28 +61,16 @@ impl Drop for Handle {
 impl Server {
     /// The key's bytes, in place. For commands only: a command sees time stand still, so a second
     /// read cannot expire a key that the first still borrows.
-    #[inline]
-    pub fn read(&self, name: &Arg) -> Result<Option<&[u8]>, NotAString> {
-        let handle = Handle::open(self, name, READ);
-        // SAFETY: the handle is not null, and writing needs `&mut self`.
-        (!handle.0.is_null())
-            .then(|| unsafe { handle.string() })
-            .transpose()
+    #[inline(always)]
+    pub fn read(&self, name: &Arg) -> Stored<'_> {
+        // SAFETY: writing needs `&mut self`.
+        unsafe { Handle::open(self, name, READ).stored() }
     }
 
     /// Shows `view` the key's bytes, without counting as a use of the key.
-    pub fn glance<T>(
-        &self,
-        name: &Arg,
-        view: impl FnOnce(Result<Option<&[u8]>, NotAString>) -> T,
-    ) -> T {
-        let handle = Handle::open(self, name, READ | QUIET);
-        // SAFETY: the handle is not null, and writing needs `&mut self`.
-        view(
-            (!handle.0.is_null())
-                .then(|| unsafe { handle.string() })
-                .transpose(),
-        )
+    pub fn glance<T>(&self, name: &Arg, view: impl FnOnce(Stored) -> T) -> T {
+        // SAFETY: writing needs `&mut self`.
+        view(unsafe { Handle::open(self, name, READ | QUIET).stored() })
     }
 
     /// When the key expires, in Unix ms.
@@ -118,26 +111,33 @@ impl OpenKey<'_> {
         }
     }
 
-    pub fn read(&self) -> Result<Option<&[u8]>, NotAString> {
-        // SAFETY: the handle is not null, and writing consumes `self`.
-        self.exists()?
-            .then(|| unsafe { self.handle.string() })
-            .transpose()
+    pub fn read(&self) -> Stored<'_> {
+        if !self.exists()? {
+            return Ok(None);
+        }
+        // SAFETY: the key exists, and writing it consumes `self`.
+        unsafe { self.handle.stored() }
     }
 
     /// Replaces the key with `head` followed by `body`.
-    pub fn store(self, head: &[u8], body: &[u8], expires_at: u64) {
-        let string = Owned::new(&[head, body].concat());
-        // SAFETY: the handle is open for writing, and the format names each argument's type.
+    pub fn store(mut self, head: &[u8], body: &[u8], expires_at: u64) {
+        self.resize(head.len() + body.len());
+        // SAFETY: the handle is open for writing.
+        unsafe { api!(RedisModule_SetAbsExpire)(self.handle.0, expires_at as i64) };
+        let context = self.server.context;
+        let name = self.name.0;
+        let string = self.bytes_mut();
+        string[..head.len()].copy_from_slice(head);
+        string[head.len()..].copy_from_slice(body);
+        // SAFETY: the context and the name are live, and the format names each argument's type.
         unsafe {
-            api!(RedisModule_StringSet)(self.handle.0, string.raw());
-            api!(RedisModule_SetAbsExpire)(self.handle.0, expires_at as i64);
             api!(RedisModule_Replicate)(
-                self.server.context,
+                context,
                 c"SET".as_ptr(),
-                c"sscl".as_ptr(),
-                self.name.0,
-                string.raw(),
+                c"sbcl".as_ptr(),
+                name,
+                string.as_ptr(),
+                string.len(),
                 c"PXAT".as_ptr(),
                 expires_at as i64,
             );
@@ -145,18 +145,47 @@ impl OpenKey<'_> {
         self.changed(raw::REDISMODULE_NOTIFY_STRING, c"set");
     }
 
-    /// Overwrites the start of the key's string.
-    pub fn restamp(self, head: &[u8], expires_at: u64) {
+    /// Makes the key a string of `len` bytes with no spare room. `StringSet` would delete and add
+    /// the key, which is slower and resets its LFU count.
+    fn resize(&mut self, len: usize) {
+        /// Above this, a fresh string costs less than the copies that resizing makes.
+        const MAX_RESIZED: usize = 4096;
+        let key = self.handle.0;
+        // SAFETY: the handle is open for writing, and nothing borrows the string.
+        unsafe {
+            let truncate = |len| api!(RedisModule_StringTruncate)(key, len);
+            let old_len = api!(RedisModule_ValueLength)(key);
+            if old_len == len {
+                return;
+            }
+            if old_len.max(len) > MAX_RESIZED {
+                api!(RedisModule_DeleteKey)(key);
+            } else if old_len > 0 {
+                // The server doubles a string that grows, and trims one that is under half full.
+                if old_len > len {
+                    truncate(0);
+                }
+                truncate(len + 1);
+            }
+            truncate(len);
+        }
+    }
+
+    fn bytes_mut(&mut self) -> &mut [u8] {
         let mut len = 0;
-        // SAFETY: the handle is open for writing, so the server hands out `len` unshared bytes. The
-        // format names each argument's type.
+        // SAFETY: the handle is open for writing, so the server hands out `len` unshared bytes.
         unsafe {
             let bytes = api!(RedisModule_StringDMA)(self.handle.0, &mut len, WRITE as i32);
-            assert!(
-                !bytes.is_null() && len >= head.len(),
-                "only an entry is restamped"
-            );
-            bytes.copy_from_nonoverlapping(head.as_ptr().cast(), head.len());
+            assert!(!bytes.is_null(), "only a string is written");
+            slice::from_raw_parts_mut(bytes.cast(), len)
+        }
+    }
+
+    /// Overwrites the start of the key's string.
+    pub fn restamp(mut self, head: &[u8], expires_at: u64) {
+        self.bytes_mut()[..head.len()].copy_from_slice(head);
+        // SAFETY: the context and the name are live, and the format names each argument's type.
+        unsafe {
             api!(RedisModule_Replicate)(
                 self.server.context,
                 c"SETRANGE".as_ptr(),

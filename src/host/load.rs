@@ -84,11 +84,11 @@ fn set_up<M: Module>(server: &Server, args: i32) -> Result<(), &'static str> {
     // SAFETY: the context is the loading one.
     unsafe { api!(RedisModule_SetModuleOptions)(server.context, options as i32) };
 
-    M::load(server);
     require(
         command::register::<M>(server),
         "the server refused one of its commands",
     )?;
+    M::load(server);
     require(
         config::register::<M>(server),
         "a guard.* setting is invalid, as logged above",

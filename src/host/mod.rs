@@ -22,6 +22,7 @@ mod config;
 mod info;
 mod keys;
 mod load;
+mod recording;
 mod reply;
 mod server;
 mod strings;
@@ -35,8 +36,9 @@ pub use self::{
     command::{Command, Keys, Param, ParamKind},
     config::Setting,
     info::{Info, ServerInfo},
-    keys::{NotAString, OpenKey},
+    keys::{NotAString, OpenKey, Stored},
     load::{RawContext, load, unload},
+    recording::{Phrase, Recordings},
     reply::Reply,
     server::{LogLevel, Server, command_time, random_seed, time},
     strings::{Arg, Owned},
@@ -75,7 +77,9 @@ pub enum Event {
         owed_reply: bool,
     },
     /// The role has changed, or a snapshot is replacing the data.
-    Reset,
+    Reset {
+        promoted: bool,
+    },
     SwapDb(u32, u32),
     /// A step of an atomic slot migration.
     SlotsMoving {

@@ -5,7 +5,7 @@ use std::ffi::{CStr, c_long};
 use super::{Server, server::one_line};
 
 #[derive(Clone, Copy)]
-pub struct Reply<'a>(&'a Server);
+pub struct Reply<'a>(pub(super) &'a Server);
 
 impl Server {
     #[inline]

@@ -42,7 +42,7 @@ impl fmt::Display for Quoted<'_> {
 
 /// Hands each option in `args` to `accept`, by its name in `names` and with its value. The names in
 /// `flags` take no value.
-#[inline]
+#[inline(always)]
 fn each_option<A: AsRef<[u8]>>(
     args: &[A],
     names: &[&'static str],

@@ -16,7 +16,7 @@ use crate::engine::{
 pub const MAX_READ_BATCH: u64 = 10_000;
 pub const MAX_WRITE_BATCH: usize = 100_000;
 
-#[inline]
+#[inline(always)]
 pub fn get(args: &[impl AsRef<[u8]>]) -> Result<ReadOptions> {
     read(args, &["WAIT", "HOLD", "BIND", "WITHTTL"])
 }
@@ -38,7 +38,7 @@ pub fn mget<A: AsRef<[u8]>>(args: &[A]) -> Result<(&[A], ReadOptions)> {
     Ok((keys, read(options, &["HOLD", "BIND", "WITHTTL"])?))
 }
 
-#[inline]
+#[inline(always)]
 fn read(args: &[impl AsRef<[u8]>], names: &[&'static str]) -> Result<ReadOptions> {
     let mut options = ReadOptions::default();
     each_option(args, names, &["BIND", "WITHTTL"], |name, value| {

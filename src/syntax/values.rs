@@ -21,7 +21,15 @@ const UNITS: [(&str, Ms); 5] = [
 fn split_number(text: &[u8]) -> Option<(u64, &[u8])> {
     let (digits, rest) =
         text.split_at(text.iter().take_while(|byte| byte.is_ascii_digit()).count());
-    Some((str::from_utf8(digits).ok()?.parse().ok()?, rest))
+    let append =
+        |number: u64, digit: &u8| number.checked_mul(10)?.checked_add(u64::from(digit - b'0'));
+    Some((
+        digits
+            .iter()
+            .try_fold(0, append)
+            .filter(|_| !digits.is_empty())?,
+        rest,
+    ))
 }
 
 fn parse_duration(text: &[u8]) -> Option<Ms> {
@@ -125,15 +133,20 @@ pub fn probability(name: &str, text: &[u8], range: RangeInclusive<f64>) -> Resul
         })
 }
 
-#[inline]
+#[inline(always)]
 pub fn sized<'a>(name: &str, bytes: &'a [u8], max: usize) -> Result<&'a [u8]> {
-    if bytes.len() > max {
-        return Err(Error::new(format_args!(
-            "{name} is {} bytes long; the limit is {max}",
-            bytes.len()
-        )));
+    if bytes.len() <= max {
+        Ok(bytes)
+    } else {
+        Err(too_long(name, bytes.len(), max))
     }
-    Ok(bytes)
+}
+
+#[cold]
+fn too_long(name: &str, len: usize, max: usize) -> Error {
+    Error::new(format_args!(
+        "{name} is {len} bytes long; the limit is {max}"
+    ))
 }
 
 pub fn hold(text: &[u8]) -> Result<Ms> {
