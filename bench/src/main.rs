@@ -1,0 +1,137 @@
+//! Measures Guard beside its baselines and peers. `docs/benchmarks.md` gives the method.
+//!
+//! A section is a function that fills a [`Report`], and panics if it cannot.
+
+mod behaviour;
+mod host;
+mod output;
+mod raw;
+mod stats;
+mod system;
+
+use std::error::Error;
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::path::{Path, PathBuf};
+use std::time::Instant;
+
+use clap::Parser;
+use clap::builder::PossibleValuesParser;
+
+use output::{Output, Report};
+
+type Section = (&'static str, fn(&mut Bench, &mut Report));
+
+const SECTIONS: &[Section] = &[
+    ("hit", raw::reads::hit),
+    ("shapes", raw::reads::shapes),
+    ("batch", raw::reads::batch),
+    ("policies", raw::reads::policies),
+    ("reject", raw::reads::reject),
+    ("set", raw::writes::set),
+    ("fill", raw::writes::fill),
+    ("other", raw::overhead::other),
+    ("memory", raw::footprint::entry),
+    ("lease", behaviour::lease::lease),
+    ("jitter", behaviour::jitter::jitter),
+    ("gate", behaviour::gate::gate),
+    ("budget", behaviour::budget::budget),
+    ("markers", behaviour::markers::markers),
+    ("flights", behaviour::flights::flights),
+];
+
+/// Measures Guard, saves each section's results, and redraws docs/benchmarks.md from all of them.
+#[derive(Parser)]
+struct Options {
+    /// The sections to run; all of them by default
+    #[arg(value_parser = PossibleValuesParser::new(SECTIONS.iter().map(|section| section.0)))]
+    sections: Vec<String>,
+    /// Write to target/bench, and leave the committed results and docs alone
+    #[arg(long)]
+    scratch: bool,
+    /// Only check that the sections work, at a size whose figures mean nothing; implies --scratch
+    #[arg(long)]
+    smoke: bool,
+    /// Run nothing, and redraw from the saved results
+    #[arg(long, conflicts_with = "sections")]
+    render: bool,
+}
+
+#[derive(Clone, Copy)]
+enum Size {
+    Smoke,
+    Full,
+}
+
+impl Size {
+    fn pick<T>(self, smoke: T, full: T) -> T {
+        match self {
+            Self::Smoke => smoke,
+            Self::Full => full,
+        }
+    }
+}
+
+/// What the sections of a run share.
+struct Bench {
+    size: Size,
+}
+
+fn in_repository(path: &str) -> PathBuf {
+    Path::new(env!("CARGO_MANIFEST_DIR")).join("..").join(path)
+}
+
+fn main() -> Result<(), Box<dyn Error>> {
+    let options = Options::parse();
+    if cfg!(debug_assertions) && !(options.scratch || options.smoke || options.render) {
+        return Err(
+            "a debug build is too slow for published figures: use --release or --scratch".into(),
+        );
+    }
+    system::allow_many_files()?;
+    let output = Output::new(options.scratch || options.smoke)?;
+    let render = || output.render(SECTIONS.iter().map(|section| section.0));
+    if options.render {
+        return Ok(render()?);
+    }
+
+    let size = if options.smoke {
+        Size::Smoke
+    } else {
+        Size::Full
+    };
+    let (mut bench, machine) = (Bench { size }, system::describe_machine());
+    let picked = |name: &str| {
+        options.sections.is_empty() || options.sections.iter().any(|picked| picked == name)
+    };
+    let mut failed = Vec::new();
+    for &(name, run) in SECTIONS.iter().filter(|section| picked(section.0)) {
+        println!("## {name}\n");
+        let mut report = Report {
+            section: name.into(),
+            machine: machine.clone(),
+            ..Report::default()
+        };
+        let start = Instant::now();
+        let outcome = catch_unwind(AssertUnwindSafe(|| run(&mut bench, &mut report)));
+        println!(
+            "{}\n({:.0?})\n",
+            output::to_markdown(&report),
+            start.elapsed()
+        );
+        if outcome.is_ok() {
+            output.save(&report)?;
+            render()?;
+        } else {
+            failed.push(name);
+        }
+    }
+    println!("The results are in {}", output.page().display());
+    if failed.is_empty() {
+        return Ok(());
+    }
+    Err(format!(
+        "these sections failed, and keep their earlier results: {}",
+        failed.join(" ")
+    )
+    .into())
+}

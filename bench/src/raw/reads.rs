@@ -1,0 +1,272 @@
+//! Hits, alone and in batches, and gate rejections.
+
+use guard_testkit::Server;
+
+use super::scheme::{NIL, Scheme, command, value};
+use super::trial::{Cost, Ids, Trial, compare, compare_in};
+use super::wire::{Generator, ID, Pace, bulk, status};
+use super::{key_count, shape_label};
+use crate::Bench;
+use crate::behaviour::gate;
+use crate::host::Memcached;
+use crate::output::{Report, Scale};
+use crate::stats::most;
+
+fn hits(scheme: &Scheme, pace: Pace, keys: u64) -> Trial {
+    scheme.fill(keys);
+    Trial::new(scheme.host, pace, scheme.hit.clone(), Ids::Among(keys))
+}
+
+/// Guard, GET, rockscache and memcached.
+fn compare_hits(rounds: usize, bytes: usize, pace: Pace, keys: u64) -> Vec<(&'static str, Cost)> {
+    let (server, memcached, value) = (Server::start(), Memcached::start(), value(bytes));
+    let schemes = [
+        Scheme::guard(&server, &value),
+        Scheme::plain(&server, &value),
+        Scheme::rockscache(&server, &value),
+        Scheme::memcached(&memcached, &value),
+    ];
+    let costs = compare_in(
+        rounds,
+        schemes.iter().map(|scheme| hits(scheme, pace, keys)),
+    );
+    schemes
+        .iter()
+        .map(|scheme| scheme.name)
+        .zip(costs)
+        .collect()
+}
+
+pub fn hit(bench: &mut Bench, report: &mut Report) {
+    let keys = key_count(bench.size, 100);
+    let costs = compare_hits(bench.size.pick(3, 41), 100, Pace::PIPELINED, keys);
+    let (guard, get, rockscache) = (&costs[0].1, &costs[1].1, &costs[2].1);
+    report.table(["Hit", "Server CPU, ns", "÷ GET", "Thousands a second"]);
+    for (name, cost) in &costs {
+        report.row(
+            *name,
+            [cost.ns(), cost.over(get), cost.thousands_per_second()],
+        );
+    }
+    let bars = costs.iter().map(|(name, cost)| (*name, cost.ns()));
+    report.chart("Server CPU per hit, ns", Scale::Linear, bars);
+    report.at_most("Hit ÷ `GET`, server CPU", guard.over(get), 1.15, "×");
+    report.at_least(
+        "rockscache† ÷ Guard, server CPU per hit",
+        rockscache.over(guard),
+        4.0,
+        "×",
+    );
+    report.at_most(
+        "Allocations in the module per hit",
+        allocations_per_hit(keys),
+        0.0,
+        "",
+    );
+}
+
+fn allocations_per_hit(keys: u64) -> f64 {
+    let server = Server::start();
+    let guard = Scheme::guard(&server, &value(100));
+    guard.fill(keys);
+    let mut generator = Generator::connect(server.port(), Pace::PIPELINED);
+    let before = server.count("guard_allocations");
+    let sweeps = 100_000 / keys;
+    (0..sweeps).for_each(|_| generator.sweep(&guard.hit, 0..keys));
+    let per_hit = (server.count("guard_allocations") - before) as f64 / (keys * sweeps) as f64;
+    // INFO and the module's timers allocate a few times meanwhile.
+    (per_hit * 100.0).round() / 100.0
+}
+
+pub fn shapes(bench: &mut Bench, report: &mut Report) {
+    let size = bench.size;
+    let mut shapes = Vec::new();
+    for bytes in size.pick(
+        vec![16, 1_000_000],
+        vec![16, 1_000, 10_000, 100_000, 1_000_000],
+    ) {
+        let pipelined = match bytes {
+            ..100_000 => Pace::PIPELINED,
+            _ => Pace {
+                connections: 2,
+                depth: 4,
+            },
+        };
+        for pace in [pipelined, Pace::UNPIPELINED] {
+            shapes.push((
+                shape_label(bytes, pace),
+                bytes,
+                pace,
+                key_count(size, bytes),
+            ));
+        }
+    }
+    for pace in [
+        Pace::UNPIPELINED,
+        Pace {
+            connections: 2,
+            depth: 500,
+        },
+    ] {
+        shapes.push((shape_label(100, pace), 100, pace, key_count(size, 100)));
+    }
+    shapes.push((
+        "100 B, pipeline of 32, one key".into(),
+        100,
+        Pace::PIPELINED,
+        1,
+    ));
+    let tenfold = 10 * key_count(size, 100);
+    shapes.push((
+        "100 B, pipeline of 32, ten times the keys".into(),
+        100,
+        Pace::PIPELINED,
+        tenfold,
+    ));
+
+    report.table([
+        "Hit",
+        "Guard, ns",
+        "GET, ns",
+        "rockscache†, ns",
+        "memcached, ns",
+        "Guard ÷ GET",
+        "Guard, thousands a second",
+        "GET, thousands a second",
+    ]);
+    let mut ratios = Vec::new();
+    for (label, bytes, pace, keys) in shapes {
+        let costs = compare_hits(size.pick(1, 11), bytes, pace, keys);
+        let (guard, get) = (&costs[0].1, &costs[1].1);
+        let summary = [
+            guard.over(get),
+            guard.thousands_per_second(),
+            get.thousands_per_second(),
+        ];
+        report.row(
+            label,
+            costs.iter().map(|(_, cost)| cost.ns()).chain(summary),
+        );
+        ratios.push(guard.over(get));
+    }
+    report.at_most("Hit ÷ `GET`, on the worst shape", most(ratios), 1.15, "×");
+}
+
+pub fn batch(bench: &mut Bench, report: &mut Report) {
+    let (server, value, keys) = (Server::start(), value(100), key_count(bench.size, 100));
+    Scheme::guard(&server, &value).fill(keys);
+    Scheme::plain(&server, &value).fill(keys);
+    report.table([
+        "Keys in a batch",
+        "GUARD.MGET, ns a key",
+        "MGET, ns a key",
+        "Ratio",
+        "GUARD.MGET, thousand keys a second",
+        "MGET, thousand keys a second",
+    ]);
+    let mut ratios = Vec::new();
+    for width in [10, 100, 1_000] {
+        let batch = |name: &str, prefix: &str, item: String| {
+            let request = format!("{name}{}", format!(" {prefix}{ID}").repeat(width));
+            let operation = command(&request, &format!("*{width}\r\n{}", item.repeat(width)));
+            let pace = Pace {
+                connections: 8,
+                depth: (100 / width).max(1),
+            };
+            Trial::new(&server, pace, operation, Ids::Among(keys))
+        };
+        let guard = batch(&format!("GUARD.MGET {width}"), "g:", status("hit", &value));
+        let costs = compare(bench.size, [guard, batch("MGET", "p:", bulk(&value))]);
+        let (guard, mget, each) = (&costs[0], &costs[1], width as f64);
+        let rates = [guard, mget].map(|cost| cost.thousands_per_second() * each);
+        report.row(
+            width.to_string(),
+            [
+                guard.ns() / each,
+                mget.ns() / each,
+                guard.over(mget),
+                rates[0],
+                rates[1],
+            ],
+        );
+        ratios.push(guard.over(mget));
+    }
+    report.at_most(
+        "Batch hit ÷ `MGET`, on the worst size",
+        most(ratios),
+        1.35,
+        "×",
+    );
+}
+
+pub fn policies(bench: &mut Bench, report: &mut Report) {
+    let (server, value, keys) = (Server::start(), value(100), key_count(bench.size, 100));
+    for n in 0..1_000 {
+        server.ok(format!(
+            r"GUARD.POLICY SET app:{n}: TTL 1h MATCH \d+ MAXLOADS 1000"
+        ));
+    }
+    let schemes = [
+        Scheme::guard_under(&server, "app:517:", &value),
+        Scheme::plain_under(&server, "ppp:517:", &value),
+    ];
+    let costs = compare(
+        bench.size,
+        schemes
+            .iter()
+            .map(|scheme| hits(scheme, Pace::PIPELINED, keys)),
+    );
+    report.table(["Hit, with 1,000 policies", "Server CPU, ns"]);
+    report.row("GUARD.GET", [costs[0].ns()]);
+    report.row("GET", [costs[1].ns()]);
+    report.at_most(
+        "Hit ÷ `GET`, with 1,000 policies",
+        costs[0].over(&costs[1]),
+        1.2,
+        "×",
+    );
+}
+
+pub fn reject(bench: &mut Bench, report: &mut Report) {
+    let (server, keys) = (Server::start(), key_count(bench.size, 100));
+    Scheme::plain(&server, &value(100)).fill(keys);
+    gate::build(&server, "g:", keys, 0.001, 0..keys);
+    // Only rejections are timed: a spent budget stops the audits, and false positives are left out.
+    server.ok("GUARD.POLICY SET g: MAXLOADS 1");
+    server.run("GUARD.GET g:0000000000 HOLD 1h").token();
+    let absent = gate::rejected(&server, "g:", keys..2 * keys);
+
+    let keys_before = server.run("DBSIZE").int();
+    let miss = |words: String, reply: &str| {
+        Trial::new(
+            &server,
+            Pace::PIPELINED,
+            command(&words, reply),
+            Ids::Listed(absent.clone()),
+        )
+    };
+    let trials = [
+        miss(format!("GUARD.GET g:{ID}"), "*2\r\n+null\r\n+gate\r\n"),
+        miss(format!("GET g:{ID}"), NIL),
+    ];
+    let costs = compare(bench.size, trials);
+    report.table([
+        "One command for an absent id",
+        "Server CPU, ns",
+        "Thousands a second",
+    ]);
+    for (name, cost) in ["GUARD.GET, rejected by the gate", "GET, a miss"]
+        .iter()
+        .zip(&costs)
+    {
+        report.row(*name, [cost.ns(), cost.thousands_per_second()]);
+    }
+    report.at_most(
+        "Gate rejection ÷ `GET` miss, server CPU",
+        costs[0].over(&costs[1]),
+        1.3,
+        "×",
+    );
+    let written = server.run("DBSIZE").int() - keys_before;
+    report.at_most("Keys written by gate rejections", written as f64, 0.0, "");
+}
