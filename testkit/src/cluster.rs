@@ -147,13 +147,11 @@ impl Cluster {
             .expect("a known primary");
         replica.ok("CLUSTER FAILOVER");
         old.catch_up_with(replica);
+        // Until a node knows that, it would not vote for a failover back.
+        let list_replicas = format!("CLUSTER REPLICAS {}", replica.run("CLUSTER MYID"));
+        let old_id = old.run("CLUSTER MYID").to_string();
         self.wait_until_all(|node| {
-            let ranges = node.run("CLUSTER SLOTS");
-            is_up(node)
-                && ranges
-                    .items()
-                    .iter()
-                    .all(|range| range[2][1].int() != i64::from(old.port()))
+            is_up(node) && node.run(&list_replicas).to_string().contains(&old_id)
         });
     }
 

@@ -77,7 +77,8 @@ impl Sentinels {
         self.wait_for_primary(1 - old);
     }
 
-    fn wait_for_primary(&self, index: usize) {
+    /// Waits until every Sentinel names `servers[index]` as the primary.
+    pub fn wait_for_primary(&self, index: usize) {
         let port = self.servers[index].port();
         wait_until("all Sentinels to name the new primary", || {
             self.sentinels

@@ -1,0 +1,23 @@
+//! The guarantees under faults, on real servers: one file for each kind of fault.
+//!
+//! Most tests stage one race step by step. Those in `under_load` and `soak` record what busy
+//! clients saw while the faults happened, and `history` checks the record.
+
+mod acl;
+mod cluster;
+mod connections;
+mod disk;
+mod failover;
+mod format;
+mod history;
+mod hostile;
+mod memory;
+mod replicas;
+mod restart;
+mod slots;
+mod soak;
+mod support;
+mod tracking;
+mod transactions;
+mod under_load;
+mod unload;
