@@ -1,0 +1,109 @@
+//! `guard.max-flights`: flights and placeholders stay within one cap.
+
+use crate::support::*;
+
+const CAP: i64 = 1_000;
+
+fn capped() -> Guard {
+    Guard::with_config(&format!("guard.max-flights {CAP}"))
+}
+
+fn lease_batch(client: &Client, keys: &[String], options: &str) -> Vec<String> {
+    let batch = client.run(format!(
+        "GUARD.MGET {} {} {options}",
+        keys.len(),
+        keys.join(" ")
+    ));
+    batch.items().iter().map(Reply::token).collect()
+}
+
+#[test]
+fn at_the_cap_a_miss_is_refused_and_nothing_else_is() {
+    let guard = capped();
+    let tokens = lease_batch(&guard, &numbered("k", 0..CAP as u32), "HOLD 1h");
+    guard.make_stale("old", "v");
+    let before = guard.snapshot();
+    assert_eq!(guard.run("GUARD.GET new").retry_reason(), "limit");
+    assert_eq!(guard.run("GUARD.GET old"), "stale v");
+    assert_eq!(guard.snapshot(), before);
+
+    let waiter = guard.waiter("k0");
+    assert_eq!(guard.fill("k0", "v", &tokens[0]), "OK");
+    assert_eq!(waiter.read_last(), "hit v");
+    guard.lease("new");
+}
+
+#[test]
+fn leases_that_are_released_failed_or_abandoned_stay_within_the_cap() {
+    let guard = capped();
+    let mut settled_memory = 0;
+    for round in 0..400 {
+        let keys = numbered(&format!("{round}:"), 0..500);
+        let loader = guard.connect();
+        let options = if round % 4 == 2 {
+            "HOLD 1ms"
+        } else {
+            "HOLD 1h BIND"
+        };
+        let leases = keys.iter().zip(lease_batch(&loader, &keys, options));
+        match round % 4 {
+            0 => loader.pipeline(leases.map(|(key, token)| format!("GUARD.RELEASE {key} {token}"))),
+            1 => loader.pipeline(leases.map(|(key, token)| format!("GUARD.FAIL {key} {token}"))),
+            _ => Vec::new(),
+        };
+        drop(loader);
+        wait_until("no load is live", || guard.info("guard_loading") == 0);
+        assert!(guard.info("guard_flights") <= CAP);
+        assert!(guard.run("DBSIZE").int() <= CAP, "round {round}");
+        if round == 39 {
+            settled_memory = guard.info("guard_memory_bytes");
+        }
+    }
+    assert!(guard.info("guard_memory_bytes") < 2 * settled_memory);
+}
+
+#[test]
+fn placeholders_in_every_database_count_against_the_cap() {
+    let guard = capped();
+    for database in 0..4 {
+        guard.ok(format!("SELECT {database}"));
+        lease_batch(&guard, &numbered("k", 0..CAP as u32), "HOLD 1ms");
+        wait_until("the leases lapse", || guard.info("guard_loading") == 0);
+    }
+    let sizes =
+        guard.pipeline((0..4).flat_map(|database| [format!("SELECT {database}"), "DBSIZE".into()]));
+    assert!(
+        sizes.chunks(2).map(|pair| pair[1].int()).sum::<i64>() <= CAP,
+        "{sizes:?}"
+    );
+}
+
+#[test]
+fn making_room_takes_no_live_lease_and_no_value() {
+    let guard = capped();
+    let live = guard.lease("live");
+    guard.lapse("overwritten", &guard.lease("overwritten"));
+    guard.ok("SET overwritten v");
+    guard.make_stale("old", "v");
+    guard.lapse("old", &guard.refresh("old", "v"));
+    for round in 0..6 {
+        lease_batch(&guard, &numbered(&format!("{round}:"), 0..500), "HOLD 1ms");
+        wait_until("the leases lapse", || guard.info("guard_loading") == 1);
+    }
+    assert_eq!(guard.run("GET overwritten"), "v");
+    assert_eq!(guard.run("GUARD.PEEK old"), "stale v");
+    assert_eq!(guard.fill("live", "v", &live), "OK");
+}
+
+#[test]
+fn lowering_the_cap_lets_open_loads_finish() {
+    let guard = Guard::start();
+    let keys = numbered("k", 0..2 * CAP as u32);
+    let tokens = lease_batch(&guard, &keys, "HOLD 1h");
+    guard.ok(format!("CONFIG SET guard.max-flights {CAP}"));
+    assert_eq!(guard.run("GUARD.GET new").retry_reason(), "limit");
+    for (key, token) in keys.iter().zip(tokens) {
+        assert_eq!(guard.fill(key, "v", &token), "OK");
+    }
+    assert_eq!(guard.info("guard_flights"), 0);
+}

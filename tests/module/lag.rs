@@ -1,0 +1,103 @@
+//! `LAG`: a loader whose view is older than its lease.
+
+use crate::support::*;
+
+/// A server that has been up for longer than the `LAG` of these tests.
+fn settled() -> Guard {
+    let guard = Guard::start();
+    let_pass(1_100);
+    guard
+}
+
+fn fill_lagging(guard: &Guard, token: &str) -> Reply {
+    guard.run(format!("GUARD.SETJ k v LEASE {token} LAG 1s"))
+}
+
+/// Leases `k` in the same instant as these commands.
+fn lease_just_after(guard: &Guard, lines: &[&str]) -> String {
+    let replies = guard.at_once([lines, &["GUARD.GET k HOLD 1h"]].concat());
+    replies[lines.len()].token()
+}
+
+#[test]
+fn a_quiet_key_is_stored() {
+    let guard = settled();
+    assert_eq!(fill_lagging(&guard, &lease_just_after(&guard, &[])), "OK");
+}
+
+#[test]
+fn a_write_in_the_stretch_before_the_lease_fences_the_fill() {
+    for writes in [
+        &["GUARD.DEL k"][..],
+        &["GUARD.SOFTDEL k"],
+        &["GUARD.SETJ k newer", "DEL k"],
+        &["GUARD.SETNULL k", "DEL k"],
+    ] {
+        let guard = settled();
+        assert_eq!(
+            fill_lagging(&guard, &lease_just_after(&guard, writes)),
+            "FENCED",
+            "{writes:?}"
+        );
+        assert_eq!(guard.run("GUARD.PEEK k"), "miss");
+    }
+}
+
+#[test]
+fn a_null_fill_is_fenced_alike() {
+    let guard = settled();
+    let token = lease_just_after(&guard, &["GUARD.DEL k"]);
+    assert_eq!(
+        guard.run(format!("GUARD.SETNULL k LEASE {token} LAG 1s")),
+        "FENCED"
+    );
+}
+
+#[test]
+fn the_stretch_is_counted_from_the_lease_and_not_from_the_fill() {
+    let guard = settled();
+    let token = lease_just_after(&guard, &["GUARD.DEL k"]);
+    let_pass(1_100);
+    assert_eq!(fill_lagging(&guard, &token), "FENCED");
+    assert_eq!(fill_lagging(&guard, &guard.lease("k")), "OK");
+}
+
+#[test]
+fn a_fenced_lagging_fill_hands_on_the_lease_and_not_its_value() {
+    let guard = settled();
+    let token = lease_just_after(&guard, &["GUARD.DEL k"]);
+    let (first, second) = (guard.waiter("k"), guard.waiter("k"));
+    assert_eq!(fill_lagging(&guard, &token), "FENCED");
+    assert_eq!(guard.fill("k", "new", &first.read_last().token()), "OK");
+    assert_eq!(second.read_last(), "hit new");
+}
+
+#[test]
+fn a_lagging_value_reaches_no_waiter_even_if_its_load_was_invalidated_too() {
+    let guard = settled();
+    let token = lease_just_after(&guard, &["GUARD.DEL k"]);
+    let waiter = guard.waiter("k");
+    guard.run("GUARD.DEL k");
+    assert_eq!(fill_lagging(&guard, &token), "FENCED");
+    assert_eq!(waiter.read_last().retry_reason(), "loading");
+}
+
+#[test]
+fn a_server_younger_than_the_lag_cannot_tell_and_fences() {
+    let guard = Guard::start();
+    let token = guard.lease("k");
+    assert_eq!(
+        guard.run(format!("GUARD.SETJ k v LEASE {token} LAG 1d")),
+        "FENCED"
+    );
+}
+
+#[test]
+fn a_lag_of_zero_is_no_lag() {
+    let guard = Guard::start();
+    let token = lease_just_after(&guard, &["GUARD.DEL k"]);
+    assert_eq!(
+        guard.run(format!("GUARD.SETJ k v LEASE {token} LAG 0")),
+        "OK"
+    );
+}

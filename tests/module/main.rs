@@ -1,0 +1,29 @@
+//! The module's contract, as `docs/commands.md` states it, against a real server.
+//!
+//! Every test starts a server of its own. Leases and waits last an hour unless their end is the
+//! subject, so a slow machine changes no outcome. Faults around the server are in `tests/faults`.
+
+mod access;
+mod bad_input;
+mod batches;
+mod breaker;
+mod budget;
+mod config;
+mod entries;
+mod flights;
+mod gate;
+mod gate_memory;
+mod gate_safety;
+mod inspection;
+mod invalidation;
+mod lag;
+mod leases;
+mod lifetimes;
+mod metadata;
+mod nulls;
+mod policies;
+mod races;
+mod reading;
+mod support;
+mod transcripts;
+mod waiting;
