@@ -1,0 +1,238 @@
+//! `guardctl gate sync`: one build, from `BEGIN` to `SEAL`.
+
+use std::ffi::OsString;
+use std::fmt;
+use std::path::Path;
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result};
+use futures_util::TryStreamExt;
+use guard_client::{Gate, GateBuild, Target};
+use serde::Serialize;
+
+use super::top_up::{TopUp, add};
+use super::{sample, watch};
+use crate::exit::Exit;
+use crate::fleet::Fleet;
+use crate::output::Output;
+use crate::source::Source;
+use crate::stop::Stop;
+use crate::text::{self, Name};
+use crate::units;
+
+/// The capacity of a first build, when nothing tells how many ids will come.
+const FIRST_CAPACITY: u64 = 1_000_000;
+const LEAST_CAPACITY: u64 = 100_000;
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// The part of each key before its id, such as user:
+    prefix: OsString,
+
+    /// Promise that no row was inserted since --file was exported
+    #[arg(long = "static", conflicts_with_all = ["query", "command"])]
+    is_static: bool,
+
+    /// The ids to size the filter for; it grows past them [default: from the last build]
+    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u64).range(1..=10_000_000_000))]
+    capacity: Option<u64>,
+
+    /// The share of absent ids that may pass [default: 0.001]
+    #[arg(long, value_name = "P")]
+    error: Option<f64>,
+
+    /// How long the gate lasts [default: 24h]
+    #[arg(long, value_name = "D", value_parser = units::period)]
+    ttl: Option<Duration>,
+
+    /// How far the source may trail the latest commit, as a database replica does
+    #[arg(long, value_name = "D", default_value = "0s", value_parser = lag)]
+    lag: Duration,
+
+    /// Refuse a source with fewer ids
+    #[arg(long, value_name = "N", default_value_t = 1)]
+    min_ids: u64,
+
+    /// How many cached values of each primary to check against the new filter
+    #[arg(long, value_name = "N", default_value_t = 1_000)]
+    sample: u64,
+
+    /// Keep running, and rebuild after a restart, failover, reshard or failed audit, and before expiry
+    #[arg(long)]
+    watch: bool,
+
+    /// With --watch, a query of recent ids to add on each round
+    #[arg(long, value_name = "SQL", requires_all = ["watch", "database"])]
+    top_up: Option<String>,
+
+    /// With --watch, the time between rounds
+    #[arg(long, value_name = "D", default_value = "2s", value_parser = units::period, requires = "watch")]
+    every: Duration,
+
+    #[command(flatten)]
+    source: Source,
+}
+
+fn lag(text: &str) -> Result<Duration, &'static str> {
+    let lag = units::duration(text)?;
+    (lag <= Duration::from_secs(240))
+        .then_some(lag)
+        .ok_or("expected at most 4m, since an idle build times out")
+}
+
+#[derive(Serialize)]
+pub struct Sealed {
+    prefix: Name,
+    ids: u64,
+    sampled: u64,
+    seconds: f64,
+}
+
+impl Args {
+    pub async fn run(self, fleet: Fleet, output: Output, stop: Stop) -> Result<Exit> {
+        self.check_file()?;
+        let prefix = self.prefix();
+        if !self.watch {
+            output.print(&self.build(fleet.target(), None, &stop).await?);
+            return Ok(Exit::Success);
+        }
+        let top_up = self
+            .top_up
+            .as_deref()
+            .map(|query| TopUp::new(&self.source, query, &prefix, self.every));
+        watch::Watch::new(&self, fleet, top_up, output)
+            .run(self.every, &stop)
+            .await
+    }
+
+    fn check_file(&self) -> Result<()> {
+        let problem = match &self.source.file {
+            Some(_) if !self.is_static => {
+                "a file is older than the build, so the gate would reject rows inserted since the \
+                 export: use --query or --command, or pass --static if there are none"
+            }
+            Some(path) if self.watch && path == Path::new("-") => {
+                "--watch cannot read standard input twice: use --command"
+            }
+            _ => return Ok(()),
+        };
+        Err(Exit::Usage.error(problem))
+    }
+
+    pub fn prefix(&self) -> Name {
+        self.prefix.clone().into()
+    }
+
+    pub fn gate(&self, target: &Target) -> Gate {
+        self.gate_for(target, self.capacity.unwrap_or(FIRST_CAPACITY))
+    }
+
+    fn gate_for(&self, target: &Target, capacity: u64) -> Gate {
+        let mut gate = Gate::new(target.clone(), self.prefix().0, capacity);
+        if let Some(error) = self.error {
+            gate = gate.error_rate(error);
+        }
+        if let Some(ttl) = self.ttl {
+            gate = gate.ttl(ttl);
+        }
+        gate
+    }
+
+    async fn capacity(&self, target: &Target) -> Result<u64> {
+        let gates = self.gate(target).info().await?;
+        let last: u64 = gates
+            .iter()
+            .flat_map(|(_, info)| info)
+            .map(|info| info.ids)
+            .sum();
+        Ok(self.capacity.unwrap_or(match last {
+            0 => FIRST_CAPACITY,
+            _ => (last + last / 4).max(LEAST_CAPACITY),
+        }))
+    }
+
+    /// Seals a new filter only if its source ended well and it passed every check.
+    pub async fn build(
+        &self,
+        target: &Target,
+        top_up: Option<&mut TopUp<'_>>,
+        stop: &Stop,
+    ) -> Result<Sealed> {
+        let started = Instant::now();
+        let gate = self.gate_for(target, stop.or_fail(self.capacity(target)).await?);
+        let mut build = gate.begin().await.context("cannot begin the build")?;
+        let checked = stop.or_fail(async {
+            let ids = self.fill(&gate, &mut build, top_up).await?;
+            self.check_count(ids)?;
+            Ok((
+                ids,
+                sample::check(target, &self.prefix(), &mut build, self.sample).await?,
+            ))
+        });
+        match checked.await {
+            Ok((ids, sampled)) => {
+                build.seal().await.context("cannot seal the gate")?;
+                Ok(Sealed {
+                    prefix: self.prefix(),
+                    ids,
+                    sampled,
+                    seconds: started.elapsed().as_secs_f64(),
+                })
+            }
+            Err(error) => {
+                build.abort().await;
+                Err(error.context("the new gate was not sealed"))
+            }
+        }
+    }
+
+    /// Adds the source's ids, and returns how many there were.
+    async fn fill(
+        &self,
+        gate: &Gate,
+        build: &mut GateBuild,
+        top_up: Option<&mut TopUp<'_>>,
+    ) -> Result<u64> {
+        let (prefix, progress) = (self.prefix(), Output::progress("ids", None));
+        let shared = tokio::sync::Mutex::new(build);
+        let scan = async {
+            // Commits before BEGIN taught the new filter nothing, so the source must have them all.
+            tokio::time::sleep(self.lag).await;
+            let mut batches = self.source.ids(&prefix);
+            while let Some(batch) = batches.try_next().await? {
+                add(&shared, &batch).await?;
+                progress.inc(batch.len() as u64);
+            }
+            Ok(progress.position())
+        };
+        match top_up {
+            Some(top_up) => top_up.alongside(scan, gate, &shared).await,
+            None => scan.await,
+        }
+    }
+
+    fn check_count(&self, ids: u64) -> Result<()> {
+        let problem = match ids {
+            0 => "the source is empty, and a gate with no ids would reject every key".to_owned(),
+            _ if ids < self.min_ids => format!(
+                "the source gave {ids} ids, and --min-ids is {}",
+                self.min_ids
+            ),
+            _ => return Ok(()),
+        };
+        Err(Exit::Refused.error(problem))
+    }
+}
+
+impl fmt::Display for Sealed {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(
+            f,
+            "sealed the gate of \"{}\" with {} in {}; checked {}",
+            self.prefix,
+            text::counted(self.ids, "id", "ids"),
+            text::span(Duration::from_secs_f64(self.seconds)),
+            text::counted(self.sampled, "cached value", "cached values"),
+        )
+    }
+}

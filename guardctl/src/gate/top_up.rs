@@ -1,0 +1,94 @@
+//! Adds recent ids to the gate, for writers that do not call `GUARD.DEL`.
+
+use std::convert::Infallible;
+use std::time::Duration;
+
+use anyhow::{Context, Result};
+use futures_util::{TryStreamExt, stream};
+use guard_client::{Gate, GateBuild};
+use tokio::sync::{Mutex, Notify};
+
+use crate::source::{Batch, Source};
+use crate::text::Name;
+
+const TIMEOUT: Duration = Duration::from_secs(30);
+
+/// A build that both the scan and the top-up feed.
+pub type SharedBuild<'a> = Mutex<&'a mut GateBuild>;
+
+pub async fn add(build: &SharedBuild<'_>, batch: &Batch) -> Result<()> {
+    let mut build = build.lock().await;
+    for id in batch {
+        build.add(id).await?;
+    }
+    Ok(())
+}
+
+pub struct TopUp<'a> {
+    source: &'a Source,
+    query: &'a str,
+    prefix: &'a Name,
+    every: Duration,
+    /// Set by a failed round, whose ids may be too old for the next one to select.
+    pub missed_ids: bool,
+}
+
+impl<'a> TopUp<'a> {
+    pub fn new(source: &'a Source, query: &'a str, prefix: &'a Name, every: Duration) -> Self {
+        TopUp {
+            source,
+            query,
+            prefix,
+            every,
+            missed_ids: false,
+        }
+    }
+
+    /// Adds the recent ids to the sealed filter, and to the one being built.
+    pub async fn round(&mut self, gate: &Gate, build: Option<&SharedBuild<'_>>) -> Result<()> {
+        let round = async {
+            let mut batches = self.source.ids_of(self.query, self.prefix);
+            while let Some(batch) = batches.try_next().await? {
+                gate.top_up(stream::iter(batch.iter().map(Ok::<_, Infallible>)))
+                    .await?;
+                if let Some(build) = build {
+                    add(build, &batch).await?;
+                }
+            }
+            Ok(())
+        };
+        let outcome = tokio::time::timeout(TIMEOUT, round)
+            .await
+            .context("it took over 30s")
+            .and_then(|ended| ended);
+        self.missed_ids |= outcome.is_err();
+        outcome.context("--top-up failed")
+    }
+
+    /// Goes on through a scan and once after it, since the scan sees no row inserted meanwhile.
+    pub async fn alongside<T>(
+        &mut self,
+        scan: impl Future<Output = Result<T>>,
+        gate: &Gate,
+        build: &SharedBuild<'_>,
+    ) -> Result<T> {
+        let ended = Notify::new();
+        let scan = async {
+            let scanned = scan.await?;
+            ended.notify_one();
+            anyhow::Ok(scanned)
+        };
+        let rounds = async {
+            loop {
+                let is_last = tokio::time::timeout(self.every, ended.notified())
+                    .await
+                    .is_ok();
+                self.round(gate, Some(build)).await?;
+                if is_last {
+                    return Ok(());
+                }
+            }
+        };
+        Ok(tokio::try_join!(scan, rounds)?.0)
+    }
+}

@@ -1,0 +1,114 @@
+//! One node's counters and gates at one moment.
+
+use std::collections::BTreeMap;
+use std::time::Instant;
+
+use guard_client::reply::{Fields, GateInfo};
+use guard_client::{Connection, Result};
+use redis::{InfoDict, Value, cmd};
+
+use crate::text::Name;
+
+pub struct Snapshot {
+    pub taken: Instant,
+    pub policies: Vec<Stats>,
+    pub gates: Vec<GateInfo>,
+    pub info: InfoDict,
+}
+
+/// One policy's reply to `GUARD.STATS`.
+pub struct Stats {
+    pub prefix: Name,
+    pub numbers: Numbers,
+    pub breaker: Breaker,
+    pub slowest: Vec<(Name, u64)>,
+    pub most_awaited: Vec<(Name, u64)>,
+}
+
+/// From the best state to the worst.
+#[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, serde::Serialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Breaker {
+    #[default]
+    Off,
+    Closed,
+    Probing,
+    Open,
+}
+
+/// The numeric fields of `GUARD.STATS` by name, or sums or rates of them.
+#[derive(Clone, Default)]
+pub struct Numbers(pub BTreeMap<String, f64>);
+
+impl Snapshot {
+    pub async fn take(connection: &Connection) -> Result<Self> {
+        let stats: Vec<Fields> = connection.query(&cmd("GUARD.STATS")).await?;
+        Ok(Snapshot {
+            taken: Instant::now(),
+            policies: stats.iter().map(Stats::parse).collect::<Result<_>>()?,
+            gates: gates(connection).await?,
+            info: connection.query(cmd("INFO").arg("guard")).await?,
+        })
+    }
+}
+
+pub async fn gates(connection: &Connection) -> Result<Vec<GateInfo>> {
+    connection.query(cmd("GUARD.GATE").arg("INFO")).await
+}
+
+impl Stats {
+    fn parse(fields: &Fields) -> Result<Self> {
+        let numbers = fields.0.iter().filter_map(|(name, value)| match value {
+            Value::Int(n) => Some((String::from_utf8_lossy(name).into_owned(), *n as f64)),
+            _ => None,
+        });
+        let keys = |name| -> Result<Vec<(Name, u64)>> {
+            let pairs: Vec<(Vec<u8>, u64)> = fields.get(name)?;
+            Ok(pairs.into_iter().map(|(key, n)| (Name(key), n)).collect())
+        };
+        Ok(Stats {
+            prefix: Name(fields.get("prefix")?),
+            numbers: Numbers(numbers.collect()),
+            breaker: match fields.get::<String>("breaker")?.as_str() {
+                "closed" => Breaker::Closed,
+                "probing" => Breaker::Probing,
+                "open" => Breaker::Open,
+                _ => Breaker::Off,
+            },
+            slowest: keys("slowest")?,
+            most_awaited: keys("most_awaited")?,
+        })
+    }
+}
+
+/// The fields that count replies, by what became of the read.
+pub const SERVED: &[&str] = &["hit", "stale", "refresh", "null_cached"];
+pub const MISSED: &[&str] = &["lease", "retry_loading"];
+pub const REFUSED: &[&str] = &["retry_failed", "retry_limit", "retry_breaker"];
+pub const REJECTED: &[&str] = &["null_gate", "null_invalid"];
+
+impl Numbers {
+    pub fn get(&self, name: &str) -> f64 {
+        self.0.get(name).copied().unwrap_or(0.0)
+    }
+
+    pub fn sum(&self, names: &[&str]) -> f64 {
+        names.iter().map(|name| self.get(name)).sum()
+    }
+
+    pub fn add(&mut self, other: &Numbers) {
+        for (name, n) in &other.0 {
+            *self.0.entry(name.clone()).or_default() += n;
+        }
+    }
+
+    /// Reads of ids that may exist.
+    pub fn lookups(&self) -> f64 {
+        self.sum(SERVED) + self.sum(MISSED) + self.sum(REFUSED)
+    }
+
+    /// The share of lookups that the cache answered.
+    pub fn hit_rate(&self) -> Option<f64> {
+        (self.lookups() > 0.0).then(|| self.sum(SERVED) / self.lookups())
+    }
+}

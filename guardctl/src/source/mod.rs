@@ -1,0 +1,135 @@
+//! Where ids come from: a query, a command or a file.
+//!
+//! A stream of ids ends without an error only when its source has given all of them.
+
+mod command;
+mod layout;
+mod lint;
+mod list;
+
+use std::fs::File;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use anyhow::{Context, Result, anyhow};
+use async_stream::try_stream;
+use futures_util::StreamExt;
+use futures_util::stream::BoxStream;
+
+use crate::sql::Database;
+use crate::text::{self, Name};
+
+/// The most ids in one batch.
+const BATCH: usize = 2_000;
+
+/// The server ends a build that has had no ids for this long.
+const SILENCE: Duration = Duration::from_secs(300);
+
+pub type Batch = Vec<Vec<u8>>;
+
+#[derive(clap::Args)]
+#[command(next_help_heading = "Source of ids")]
+#[command(group = clap::ArgGroup::new("source").required(true))]
+pub struct Source {
+    /// A query whose one column is the ids
+    #[arg(long, value_name = "SQL", group = "source", requires = "database")]
+    query: Option<String>,
+
+    /// A bash command that prints the list of ids, and exits 0 only if it printed all
+    #[arg(long, group = "source")]
+    command: Option<String>,
+
+    /// A list of ids, one a line or a CSV column; - is standard input
+    #[arg(long, value_name = "PATH", group = "source")]
+    pub file: Option<PathBuf>,
+
+    /// postgres://…, mysql://… or sqlite:PATH
+    #[arg(
+        long,
+        value_name = "URL",
+        env = "GUARD_DATABASE_URL",
+        hide_env_values = true
+    )]
+    database: Option<String>,
+
+    /// The list's column of ids: a name in its header, or a number if it has no header
+    #[arg(long, value_name = "NAME|N", conflicts_with = "query")]
+    column: Option<String>,
+
+    /// Take ids byte for byte, even those that look like a mistake
+    #[arg(long)]
+    pub verbatim: bool,
+}
+
+impl Source {
+    pub async fn database(&self) -> Result<Database> {
+        let url = self.database.as_deref().context("--database is missing")?;
+        Database::connect(url).await
+    }
+
+    /// Reads the source from its start. Nothing runs until the stream is polled.
+    pub fn ids<'a>(&'a self, prefix: &'a Name) -> BoxStream<'a, Result<Batch>> {
+        let format = list::Format {
+            column: self.column.clone(),
+            verbatim: self.verbatim,
+        };
+        let batches = match (&self.query, &self.command, &self.file) {
+            (Some(query), ..) => self.selected(query),
+            (_, Some(command), _) => command::printed(command, format).boxed(),
+            (.., Some(path)) => saved(path, format),
+            _ => unreachable!("clap requires a source"),
+        };
+        self.checked(batches, prefix)
+    }
+
+    /// Reads another query of the same database.
+    pub fn ids_of<'a>(&'a self, query: &'a str, prefix: &'a Name) -> BoxStream<'a, Result<Batch>> {
+        self.checked(self.selected(query), prefix)
+    }
+
+    fn selected<'a>(&'a self, query: &'a str) -> BoxStream<'a, Result<Batch>> {
+        Box::pin(try_stream! {
+            let mut database = self.database().await?;
+            for await ids in database.ids(query, self.verbatim).chunks(BATCH) {
+                yield ids.into_iter().collect::<Result<Batch>>()?;
+            }
+            database.close().await;
+        })
+    }
+
+    fn checked<'a>(
+        &'a self,
+        mut batches: BoxStream<'a, Result<Batch>>,
+        prefix: &'a Name,
+    ) -> BoxStream<'a, Result<Batch>> {
+        let silent = |_| {
+            anyhow!(
+                "the source gave fewer than {BATCH} ids in {}",
+                text::span(SILENCE)
+            )
+        };
+        Box::pin(try_stream! {
+            while let Some(batch) = tokio::time::timeout(SILENCE, batches.next()).await.map_err(silent)? {
+                let batch = batch?;
+                for id in &batch {
+                    lint::under_prefix(id, prefix, self.verbatim)?;
+                }
+                yield batch;
+            }
+        })
+    }
+}
+
+fn saved(path: &Path, format: list::Format) -> BoxStream<'_, Result<Batch>> {
+    Box::pin(try_stream! {
+        let batches = if path == Path::new("-") {
+            list::read(std::io::stdin(), format).boxed()
+        } else {
+            let file = File::open(path).with_context(|| format!("cannot open {}", path.display()))?;
+            list::read(file, format).boxed()
+        };
+        for await batch in batches {
+            yield batch?;
+        }
+    })
+}

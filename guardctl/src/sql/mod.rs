@@ -1,0 +1,122 @@
+//! Queries of the origin: PostgreSQL, MySQL or SQLite.
+
+mod cell;
+mod mysql;
+mod postgres;
+mod sqlite;
+
+use std::collections::{HashMap, HashSet};
+use std::time::Duration;
+
+use anyhow::{Context, Result, bail, ensure};
+use futures_util::stream::BoxStream;
+use futures_util::{StreamExt, TryStreamExt};
+use sqlx::{Connection, MySqlConnection, PgConnection, SqliteConnection};
+
+use crate::text::Name;
+use cell::Cell;
+
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(15);
+
+/// Stands for a batch of ids in a query of rows.
+pub const IDS: &str = ":ids";
+
+type Rows<'a> = BoxStream<'a, Result<Vec<Cell>>>;
+
+/// One connection in autocommit, so that each query sees all that was committed before it.
+pub enum Database {
+    Postgres(PgConnection),
+    MySql(MySqlConnection),
+    Sqlite(SqliteConnection),
+}
+
+impl Database {
+    pub async fn connect(url: &str) -> Result<Self> {
+        let connecting = async {
+            Ok(match url.split_once(':').map(|(scheme, _)| scheme) {
+                Some("postgres" | "postgresql") => {
+                    Self::Postgres(PgConnection::connect(url).await?)
+                }
+                Some("mysql" | "mariadb") => Self::MySql(mysql::connect(url).await?),
+                Some("sqlite") => Self::Sqlite(sqlite::connect(url).await?),
+                _ => bail!("it must start with postgres://, mysql:// or sqlite:"),
+            })
+        };
+        let connected = tokio::time::timeout(CONNECT_TIMEOUT, connecting).await;
+        connected
+            .context("timed out")
+            .and_then(|result| result)
+            .context("cannot connect to --database")
+    }
+
+    /// Says goodbye, which keeps an aborted connection out of the database's log.
+    pub async fn close(self) {
+        // Every row has been read, so a failure here loses nothing.
+        let _ = match self {
+            Self::Postgres(connection) => connection.close().await,
+            Self::MySql(connection) => connection.close().await,
+            Self::Sqlite(connection) => connection.close().await,
+        };
+    }
+
+    /// Streams the one column of a query. A NULL names no key, and is left out.
+    pub fn ids<'a>(&'a mut self, query: &'a str, verbatim: bool) -> BoxStream<'a, Result<Vec<u8>>> {
+        let ids = self
+            .select(query, &[])
+            .try_filter_map(move |row| async move {
+                match <[Cell; 1]>::try_from(row) {
+                    Ok([id]) => id.into_id(verbatim),
+                    Err(row) => bail!("it gives {} columns: select only the id", row.len()),
+                }
+            });
+        ids.map(|id| id.context("the query of ids failed")).boxed()
+    }
+
+    /// The values of these ids, which are bound in place of [`IDS`].
+    ///
+    /// An id left out will be cached as "no such row", so any sign of a mismatch is an error.
+    pub async fn values(
+        &mut self,
+        query: &str,
+        ids: &[Vec<u8>],
+        verbatim: bool,
+    ) -> Result<HashMap<Vec<u8>, Vec<u8>>> {
+        let placeholder = |n| match self {
+            Self::Postgres(_) => format!("${n}"),
+            Self::MySql(_) => "?".to_owned(),
+            Self::Sqlite(_) => sqlite::PLACEHOLDERS.to_owned(),
+        };
+        let placeholders: Vec<String> = (1..=ids.len()).map(placeholder).collect();
+        let query = query.replace(IDS, &placeholders.join(", "));
+        let asked: HashSet<&Vec<u8>> = ids.iter().collect();
+        let mut values = HashMap::new();
+        let mut rows = self.select(&query, ids);
+        while let Some(row) = rows.try_next().await? {
+            let Ok([id, value]) = <[Cell; 2]>::try_from(row) else {
+                bail!("it must give two columns: the id and the value");
+            };
+            let id = id.into_id(verbatim)?.context("it gives a NULL id")?;
+            let name = Name(id.clone());
+            ensure!(
+                asked.contains(&id),
+                "it gives the id \"{name:.80}\", which was not asked for: spell the ids as the database does"
+            );
+            let value = value
+                .into_value()?
+                .with_context(|| format!("the value of \"{name:.80}\" is NULL"))?;
+            ensure!(
+                values.insert(id, value).is_none(),
+                "it gives two rows for \"{name:.80}\""
+            );
+        }
+        Ok(values)
+    }
+
+    fn select<'a>(&'a mut self, query: &'a str, ids: &'a [Vec<u8>]) -> Rows<'a> {
+        match self {
+            Self::Postgres(connection) => postgres::select(connection, query, ids),
+            Self::MySql(connection) => mysql::select(connection, query, ids),
+            Self::Sqlite(connection) => sqlite::select(connection, query, ids),
+        }
+    }
+}

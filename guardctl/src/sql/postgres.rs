@@ -1,0 +1,78 @@
+//! PostgreSQL's types.
+
+use std::str::FromStr;
+
+use anyhow::{Context, Result, bail};
+use async_stream::try_stream;
+use sqlx::postgres::{PgArguments, PgRow, PgTypeInfo, PgTypeKind};
+use sqlx::query::Query;
+use sqlx::types::{Decimal, Uuid};
+use sqlx::{Column, Executor, PgConnection, Postgres, Row, Statement, TypeInfo};
+
+use super::{Cell, Rows};
+use crate::text::Name;
+
+type Bound<'q> = Query<'q, Postgres, PgArguments>;
+
+pub fn select<'a>(connection: &'a mut PgConnection, sql: &'a str, ids: &'a [Vec<u8>]) -> Rows<'a> {
+    Box::pin(try_stream! {
+        // PostgreSQL does not compare text with numbers, so each id takes the type that it expects.
+        let statement = connection.prepare(sql).await?;
+        let kinds = statement.parameters().and_then(|kinds| kinds.left()).unwrap_or_default();
+        let mut query = statement.query();
+        for (id, kind) in ids.iter().zip(kinds) {
+            query = bind(query, id, kind)
+                .with_context(|| format!("the id \"{:.80}\" is no {}", Name::from(&id[..]), kind.name()))?;
+        }
+        for await row in query.fetch(connection) {
+            yield Cell::all(&row?, cell)?;
+        }
+    })
+}
+
+/// Whether values travel as their text.
+fn is_text(kind: &PgTypeInfo) -> bool {
+    matches!(
+        kind.name(),
+        "TEXT" | "VARCHAR" | "CHAR" | "NAME" | "JSON" | "citext"
+    ) || matches!(kind.kind(), PgTypeKind::Enum(_))
+}
+
+fn bind<'q>(query: Bound<'q>, id: &'q [u8], kind: &PgTypeInfo) -> Result<Bound<'q>> {
+    fn parse<T: FromStr<Err: std::error::Error + Send + Sync + 'static>>(id: &[u8]) -> Result<T> {
+        Ok(str::from_utf8(id)?.parse()?)
+    }
+    if let PgTypeKind::Domain(base) = kind.kind() {
+        return bind(query, id, base);
+    }
+    Ok(match kind.name() {
+        "INT2" => query.bind(parse::<i16>(id)?),
+        "INT4" => query.bind(parse::<i32>(id)?),
+        "INT8" => query.bind(parse::<i64>(id)?),
+        "NUMERIC" => query.bind(parse::<Decimal>(id)?),
+        "UUID" => query.bind(parse::<Uuid>(id)?),
+        "BYTEA" => query.bind(id),
+        _ if is_text(kind) => query.bind(str::from_utf8(id)?),
+        _ => bail!("compare the ids with a column cast to text"),
+    })
+}
+
+fn cell(row: &PgRow, index: usize) -> Result<Cell> {
+    let kind = row.column(index).type_info();
+    let bytes = || row.try_get_unchecked::<Vec<u8>, _>(index);
+    Ok(match kind.name() {
+        "INT2" => Cell::text(row.try_get::<i16, _>(index)?),
+        "INT4" => Cell::text(row.try_get::<i32, _>(index)?),
+        "INT8" => Cell::text(row.try_get::<i64, _>(index)?),
+        "NUMERIC" => Cell::decimal(row.try_get(index).context("cast the column to text")?),
+        "UUID" => Cell::text(row.try_get::<Uuid, _>(index)?),
+        "BYTEA" => Cell::Binary(bytes()?),
+        // A version byte comes before the text.
+        "JSONB" => Cell::Text(bytes()?.split_off(1)),
+        "CHAR" if bytes()?.ends_with(b" ") => {
+            Cell::Ambiguous("CHAR, padded with spaces,".to_owned())
+        }
+        _ if is_text(kind) => Cell::Text(bytes()?),
+        other => Cell::Ambiguous(other.to_owned()),
+    })
+}

@@ -1,0 +1,13 @@
+//! The real `guardctl` against real servers, with SQLite as the origin.
+
+mod doctor;
+mod exporter;
+mod gate;
+mod lists;
+mod policy;
+mod secrets;
+#[path = "../support/mod.rs"]
+mod support;
+mod top;
+mod warm;
+mod watch;

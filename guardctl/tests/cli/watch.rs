@@ -1,0 +1,151 @@
+use guard_testkit::{Cluster, Sentinels, Server, wait_until};
+
+use crate::support::{Ctl, Database, Latch, Running, ctl, verdict};
+
+const WATCH: &str = "gate sync user: --watch --every 50ms --error 0.000000001 --capacity 100";
+
+fn started(watch: Ctl) -> Running {
+    let running = watch.spawn();
+    running.wait_for_line(1, "sealed");
+    running
+}
+
+fn watch(server: &Server) -> Ctl {
+    ctl(server, WATCH).opt("--command", "seq 9")
+}
+
+fn top_up(server: &Server, database: &Database) -> Ctl {
+    ctl(server, WATCH)
+        .database(database)
+        .opt("--top-up", "SELECT id FROM users WHERE name = 'recent'")
+}
+
+#[track_caller]
+fn wait_for_verdict(server: &Server, key: &str, expected: &str) {
+    wait_until(&format!("the verdict {expected} on {key}"), || {
+        verdict(server, key) == expected
+    });
+}
+
+#[test]
+fn it_rebuilds_after_a_restart_and_leaves_the_gate_when_stopped() {
+    let mut server = Server::start();
+    let running = started(watch(&server));
+    server.kill();
+    running.wait_for_line(1, "will try again");
+    server.restart();
+    wait_for_verdict(&server, "user:10", "reject");
+    running.terminate().exits(0);
+    assert_eq!(verdict(&server, "user:9"), "pass");
+}
+
+#[test]
+fn it_rebuilds_before_expiry() {
+    let server = Server::start();
+    let running = started(watch(&server).opt("--ttl", "4s"));
+    running.wait_for_line(1, "about to expire");
+    running.wait_for_line(2, "sealed");
+}
+
+#[test]
+fn it_rebuilds_after_a_failed_audit() {
+    let (server, mut database) = (Server::start(), Database::with_users(9));
+    let running = started(
+        ctl(&server, WATCH)
+            .database(&database)
+            .opt("--query", "SELECT id FROM users"),
+    );
+    database.run("INSERT INTO users VALUES (10, 'forgotten')");
+    let mut reader = server.connect();
+    let audit = guard_testkit::wait_for_some("an audit", || {
+        reader
+            .pipeline(["GUARD.GET user:10"; 100])
+            .into_iter()
+            .find(|reply| reply.status() == "lease")
+    });
+    server.ok(format!("GUARD.SETJ user:10 v LEASE {}", audit.token()));
+    running.wait_for_line(1, "audit");
+    wait_for_verdict(&server, "user:10", "pass");
+}
+
+#[test]
+fn it_follows_a_sentinel_failover() {
+    let mut set = Sentinels::start();
+    let _running = started(watch(&set.sentinels[0]).opt("--sentinel", Sentinels::SERVICE));
+    set.kill_primary();
+    wait_for_verdict(set.primary(), "user:10", "reject");
+    assert_eq!(verdict(set.primary(), "user:9"), "pass");
+}
+
+#[test]
+fn it_rebuilds_after_a_reshard() {
+    let cluster = Cluster::start();
+    let _running = started(watch(&cluster.nodes[0]));
+    let slots = [cluster.slot("user:9"), cluster.slot("user:10")];
+    for slot in slots {
+        cluster.move_slot(slot, (cluster.owner(slot) + 1) % 3);
+    }
+    wait_for_verdict(cluster.node_for("user:10"), "user:10", "reject");
+    wait_for_verdict(cluster.node_for("user:9"), "user:9", "pass");
+}
+
+#[test]
+fn it_outlives_the_cluster_node_that_it_was_given() {
+    let mut cluster = Cluster::with_replicas();
+    let slot = cluster.slot("user:10");
+    let owner = cluster.owner(slot);
+    let _running = started(watch(&cluster.nodes[owner]));
+    cluster.nodes[owner].kill();
+    cluster.wait_for_owner(slot, owner + 3);
+    wait_for_verdict(&cluster.nodes[owner + 3], "user:10", "reject");
+}
+
+#[test]
+fn it_exits_when_its_first_build_fails() {
+    let server = Server::start();
+    ctl(&server, WATCH)
+        .opt("--command", "exit 1")
+        .run()
+        .exits(4);
+}
+
+#[test]
+fn a_top_up_adds_recent_rows_and_the_gate_goes_when_it_stops() {
+    let (server, mut database) = (Server::start(), Database::with_users(9));
+    let running = started(top_up(&server, &database).opt("--query", "SELECT id FROM users"));
+    assert_eq!(verdict(&server, "user:10"), "reject");
+    database.run("INSERT INTO users VALUES (10, 'recent')");
+    wait_for_verdict(&server, "user:10", "pass");
+    running.terminate().exits(0).says("dropped the gate");
+    assert_eq!(verdict(&server, "user:11"), "none");
+}
+
+#[test]
+fn a_row_that_is_recent_only_during_the_scan_is_in_both_gates() {
+    let (server, mut database, latch) = (Server::start(), Database::with_users(9), Latch::new());
+    ctl(&server, "gate sync user: --error 0.000000001")
+        .opt("--command", "seq 9")
+        .run()
+        .exits(0);
+    let running = top_up(&server, &database)
+        .opt("--command", format!("seq 9; {}", latch.hold()))
+        .spawn();
+    latch.wait_until_reached();
+    database.run("INSERT INTO users VALUES (10, 'recent')");
+    wait_for_verdict(&server, "user:10", "pass");
+    database.run("UPDATE users SET name = 'old'");
+    latch.open();
+    running.wait_for_line(1, "sealed");
+    assert_eq!(verdict(&server, "user:10"), "pass");
+}
+
+#[test]
+fn a_failed_top_up_drops_the_gate_until_a_rebuild() {
+    let (server, mut database) = (Server::start(), Database::with_users(9));
+    let _running = started(top_up(&server, &database).opt("--query", "SELECT id FROM users"));
+    database.run("ALTER TABLE users RENAME TO away");
+    wait_for_verdict(&server, "user:10", "none");
+    database.run("INSERT INTO away VALUES (10, 'old by now'); ALTER TABLE away RENAME TO users");
+    wait_for_verdict(&server, "user:10", "pass");
+    assert_eq!(verdict(&server, "user:11"), "reject");
+}
