@@ -89,7 +89,7 @@ impl Guard {
     /// runs without need, because the server will not unload a module that has one.
     pub(super) fn schedule(&mut self, server: &Server, now: Ms) {
         while let Some(opened) = self.engine.gates.opened.pop() {
-            log_opened(server, &opened);
+            log_opened(&opened);
         }
         let must_sweep = self.engine.has_litter() && !server.writes_paused();
         let wanted = if must_sweep {
@@ -167,22 +167,22 @@ fn glance(server: &Server, key: Key) -> Found {
     server.glance(&Owned::new(key.name), |stored| decode(stored).0)
 }
 
-fn log_opened(server: &Server, opened: &Opened) {
+fn log_opened(opened: &Opened) {
     let gate = format!(
-        "Gate {} in database {} is open ({})",
+        "Guard's gate {} in database {} is open ({})",
         Quoted(&opened.prefix),
         opened.db,
         opened.reason.name()
     );
     match &opened.reason {
-        OpenReason::Audit(key) => server.log(
+        OpenReason::Audit(key) => host::log(
             LogLevel::Warning,
             &format!(
                 "{gate}: it rejected {}, which exists. Some writer does not call GUARD.DEL.",
                 Quoted(key)
             ),
         ),
-        _ => server.log(
+        _ => host::log(
             LogLevel::Notice,
             &format!("{gate}: it rejects nothing until it is built again."),
         ),

@@ -3,7 +3,7 @@
 use super::GUARD;
 use crate::{
     engine::{DEFAULT_MAX_FLIGHTS, gates::DEFAULT_MAX_GATE_BYTES},
-    host::Setting,
+    host::{self, LogLevel, Setting},
     syntax::{Error, Result, config},
 };
 
@@ -43,5 +43,11 @@ fn set_policies(line: &[u8]) -> Result<()> {
     let mut guard = GUARD
         .lock()
         .ok_or_else(|| Error::new("policies cannot change inside a Guard command"))?;
-    Ok(guard.engine.replace_policies(config::parse(line)?)?)
+    guard.engine.replace_policies(config::parse(line)?)?;
+    if !line.is_empty() {
+        // The server has had its own way with quotes and backslashes, so show what came through.
+        let policies = config::render(guard.engine.declared_policies());
+        host::log(LogLevel::Notice, &format!("Guard's policies: {policies}"));
+    }
+    Ok(())
 }

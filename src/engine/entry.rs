@@ -63,7 +63,7 @@ impl Header {
     #[inline(always)]
     fn decode(bytes: &[u8; HEADER_LEN]) -> Option<Self> {
         let word_ending_at =
-            |end: usize| u64::from_le_bytes(std::array::from_fn(|i| bytes[end - 8 + i]));
+            |end: usize| u64::from_le_bytes(bytes[end - 8..end].try_into().unwrap_or_default());
         let kind = match (bytes[4], bytes[5]) {
             (FORMAT, 0) => Kind::Placeholder,
             (FORMAT, 1) => Kind::Value,

@@ -55,7 +55,7 @@ pub struct Flight {
     pub softened_below: u64,
     pub backoff_until: Ms,
     pub waiters: BTreeMap<Ticket, Waiter>,
-    /// Readers that had to wait or retry.
+    /// Readers that had to wait or retry, and are not yet in the policy's ranking.
     pub awaited: u64,
     place: Place,
 }
@@ -117,6 +117,8 @@ pub struct Flights {
     pub queueing: BTreeSet<PolicyId>,
     pub holders: BTreeSet<(ClientId, FlightId)>,
     pub waits: BTreeSet<(Ms, Ticket)>,
+    /// Flights whose `awaited` is not 0.
+    pub unranked: BTreeSet<FlightId>,
     pub lapsed_leases: usize,
     pub litter: VecDeque<Litter>,
 }
@@ -302,6 +304,7 @@ impl Engine {
 
     /// Moves a flight's count of readers into its policy's ranking.
     pub(super) fn rank_awaited(&mut self, id: FlightId, now: Ms) {
+        self.flights.unranked.remove(&id);
         let flight = &mut self.flights[id];
         let readers = std::mem::take(&mut flight.awaited);
         let most_awaited = &mut self.policies[flight.policy].stats.most_awaited;

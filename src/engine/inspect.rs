@@ -64,17 +64,13 @@ impl Engine {
 
     /// A report on every policy, or on the one that governs `prefix`.
     pub fn reports(&mut self, prefix: Option<&[u8]>, now: Ms) -> Vec<PolicyReport<'_>> {
-        let mut waiters = vec![0; self.policies.len()];
-        let awaited: Vec<_> = self
-            .flights
-            .waits
-            .iter()
-            .map(|(_, ticket)| ticket.flight)
-            .collect();
-        for id in awaited {
-            waiters[self.flights[id].policy] += 1;
-            // A load that hangs is the one that an operator is looking for.
+        // A load that hangs is the very one that an operator is looking for.
+        while let Some(&id) = self.flights.unranked.first() {
             self.rank_awaited(id, now);
+        }
+        let mut waiters = vec![0; self.policies.len()];
+        for (_, ticket) in &self.flights.waits {
+            waiters[self.flights[ticket.flight].policy] += 1;
         }
         let wanted = match prefix.map(|prefix| self.policy_of(prefix)) {
             Some(policy) => policy..policy + 1,

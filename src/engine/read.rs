@@ -179,6 +179,7 @@ impl Engine {
         if let Some(obstacle) = &obstacle {
             if let (Some(id), None) = (flight, fallback) {
                 self.flights[id].awaited += 1;
+                self.flights.unranked.insert(id);
             }
             if !(obstacle.worth_waiting && self.may_wait(miss)) {
                 return self.say(policy, fallback.unwrap_or(obstacle.answer));

@@ -126,9 +126,10 @@ impl Pattern {
         };
         // Alone first, or `a)|(b` would escape the anchors.
         compile(source)?;
+        // `(?x)` and a line break end a comment that the pattern may have left open.
         Ok(Self {
             source: source.to_owned(),
-            whole: compile(&format!(r"\A(?:{source})\z"))?,
+            whole: compile(&format!("\\A(?:{source}(?x)\n)\\z"))?,
         })
     }
 

@@ -4,7 +4,7 @@ use std::{
     any::Any,
     ffi::c_void,
     panic::{AssertUnwindSafe, catch_unwind},
-    ptr, slice,
+    slice,
     sync::atomic::{AtomicU64, Ordering::Relaxed},
 };
 
@@ -44,7 +44,7 @@ fn survive<M: Module>(panic: &(dyn Any + Send)) {
             "Guard recovers from a bug; please report it: {}",
             message.unwrap_or("unknown")
         );
-        log(ptr::null_mut(), LogLevel::Warning, &message);
+        log(LogLevel::Warning, &message);
         M::recover();
     });
 }

@@ -7,7 +7,7 @@ use super::{
     callbacks::{
         REDIS_SLOT_MIGRATION, VALKEY_SLOT_MIGRATION, on_any_command, on_event, on_info, shield,
     },
-    command, config,
+    command, config, log,
 };
 
 /// The context that the server passes on load. Only the server can make one.
@@ -44,7 +44,7 @@ pub fn load<M: Module>(context: RawContext, args: i32) -> i32 {
     };
     match shield::<M, _>(|| set_up::<M>(&server, args)) {
         Some(Ok(())) => return OK,
-        Some(Err(cause)) => server.log(LogLevel::Warning, &format!("Guard cannot load: {cause}")),
+        Some(Err(cause)) => log(LogLevel::Warning, &format!("Guard cannot load: {cause}")),
         None => {}
     }
     unload::<M>();

@@ -40,7 +40,7 @@ pub use self::{
     load::{RawContext, load, unload},
     recording::{Phrase, Recordings},
     reply::Reply,
-    server::{LogLevel, Server, command_time, random_seed, time},
+    server::{LogLevel, Server, command_time, log, random_seed, time},
     strings::{Arg, Owned},
 };
 

@@ -91,10 +91,6 @@ impl Server {
         unsafe { api!(RedisModule_AvoidReplicaTraffic)() != 0 }
     }
 
-    pub fn log(&self, level: LogLevel, message: &str) {
-        log(self.context, level, message);
-    }
-
     pub fn cluster_nodes(&self) -> Option<Vec<u8>> {
         // SAFETY: the format names one C string. The reply's bytes are copied before it is freed.
         unsafe {
@@ -162,15 +158,15 @@ impl Server {
     }
 }
 
-pub(super) fn log(context: *mut RedisModuleCtx, level: LogLevel, message: &str) {
+pub fn log(level: LogLevel, message: &str) {
     let level: &CStr = match level {
         LogLevel::Notice => c"notice",
         LogLevel::Warning => c"warning",
     };
-    // SAFETY: the context is live or null, and the message is an argument and not the format.
+    // SAFETY: it needs no context, and the message is an argument and not the format.
     unsafe {
         api!(RedisModule_Log)(
-            context,
+            ptr::null_mut(),
             level.as_ptr(),
             c"%s".as_ptr(),
             one_line(message).as_ptr(),

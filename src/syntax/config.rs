@@ -36,12 +36,12 @@ pub fn parse(mut line: &[u8]) -> Result<Declared> {
         let (prefix, options) = match words.split_first() {
             None => continue,
             Some((first, _)) if !first.quoted && is_option(&first.bytes) => (&[][..], &words[..]),
-            // Most likely the tail of a pattern that a `;` has cut.
-            Some((first, [])) if !first.quoted => {
+            Some((first, options))
+                if !first.quoted && (options.is_empty() || is_doubtful_prefix(&first.bytes)) =>
+            {
                 return Err(Error::new(format_args!(
-                    "policy {} has no option; valid options are {}",
-                    Quoted(&first.bytes),
-                    OPTIONS.join(", ")
+                    "policy {}: expected a prefix, which is literal text and no pattern or comment, then options; if this is meant, put it in double quotes",
+                    Quoted(&first.bytes)
                 )));
             }
             Some((first, options)) => (
@@ -72,7 +72,10 @@ pub fn parse(mut line: &[u8]) -> Result<Declared> {
 pub fn render<'a>(policies: impl Iterator<Item = (&'a [u8], &'a Settings)>) -> String {
     let render_policy = |(prefix, settings)| {
         let options = policy::describe(settings);
-        let mut words = vec![word(prefix, options.is_empty() || is_option(prefix))];
+        let mut words = vec![word(
+            prefix,
+            options.is_empty() || is_option(prefix) || is_doubtful_prefix(prefix),
+        )];
         for (name, value) in options {
             words.extend([name.to_owned(), word(value.as_bytes(), false)]);
         }
@@ -85,6 +88,17 @@ fn is_option(word: &[u8]) -> bool {
     OPTIONS
         .iter()
         .any(|name| word.eq_ignore_ascii_case(name.as_bytes()))
+}
+
+/// Taken as it stands, such a bare word would give a policy that silently matches the wrong ids.
+fn is_doubtful(word: &[u8]) -> bool {
+    word.chars().any(|character| {
+        character.is_whitespace() || ";'\"\u{2018}\u{2019}\u{201c}\u{201d}".contains(character)
+    })
+}
+
+fn is_doubtful_prefix(prefix: &[u8]) -> bool {
+    prefix.starts_with(b"#") || prefix.ends_with(b"*")
 }
 
 /// Takes the words up to the next `;`, and that too.
@@ -117,10 +131,18 @@ fn take_policy(line: &mut &[u8]) -> Result<Vec<Word>> {
                 )
             }
             bare => {
-                let end = bare
-                    .iter()
-                    .position(|&byte| byte == b';' || byte.is_ascii_whitespace());
-                let (text, rest) = bare.split_at(end.unwrap_or(bare.len()));
+                let word = bare
+                    .split(u8::is_ascii_whitespace)
+                    .next()
+                    .unwrap_or_default();
+                let (text, rest) =
+                    bare.split_at(word.trim_end_with(|character| character == ';').len());
+                if is_doubtful(text) {
+                    return Err(Error::new(format_args!(
+                        "{} holds a ';', a quote or an odd space; put a space after ';', or the word in double quotes",
+                        Quoted(text)
+                    )));
+                }
                 (
                     Word {
                         bytes: text.to_vec(),
@@ -136,7 +158,7 @@ fn take_policy(line: &mut &[u8]) -> Result<Vec<Word>> {
 }
 
 fn word(bytes: &[u8], force_quotes: bool) -> String {
-    let is_plain = |byte: &u8| byte.is_ascii_graphic() && !b"\";".contains(byte);
+    let is_plain = |byte: &u8| byte.is_ascii_graphic() && !b"\"';".contains(byte);
     if !force_quotes && !bytes.is_empty() && bytes.iter().all(is_plain) {
         return bytes.to_str_lossy().into_owned();
     }

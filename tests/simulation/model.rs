@@ -1,0 +1,127 @@
+//! What is really true: the origin's rows, the server's keys, and who was promised what.
+
+use redis_guard::engine::{
+    Key, Ms,
+    answer::Token,
+    entry::{Effect, Found},
+};
+
+/// Which commands the application uses on a key.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Style {
+    /// Guard's own only, so it can have a gate and lagging loaders.
+    Guarded,
+    /// Plain `DEL` and `SET` too.
+    Mixed,
+    /// `SOFTDEL`, which gives up guarantees 2 and 3.
+    Soft,
+}
+
+/// An index into a row's history, which also serves as its value.
+pub type Version = usize;
+
+pub struct Row {
+    pub name: Vec<u8>,
+    pub style: Style,
+    /// When each version was committed, and whether the row existed in it.
+    pub history: Vec<(Ms, bool)>,
+    /// The newest version whose invalidation was acknowledged.
+    pub acknowledged: Version,
+    /// Counts the writes and invalidations of the key, but not its expiry.
+    pub epoch: u64,
+    pub last_guard_write: Ms,
+    /// The key's bytes and expiry.
+    pub stored: Option<(Vec<u8>, Ms)>,
+}
+
+impl Row {
+    pub fn key(&self) -> Key<'_> {
+        Key {
+            db: 0,
+            name: &self.name,
+        }
+    }
+
+    pub fn latest(&self) -> Version {
+        self.history.len() - 1
+    }
+
+    pub fn version_at(&self, time: Ms) -> Version {
+        self.history
+            .partition_point(|&(committed, _)| committed <= time)
+            .saturating_sub(1)
+    }
+
+    /// What a loader that sees `version` would fill.
+    pub fn value(&self, version: Version) -> Option<Vec<u8>> {
+        self.history[version]
+            .1
+            .then(|| version.to_string().into_bytes())
+    }
+
+    /// Whether a value, or "no such row", was true at `floor` or later.
+    pub fn is_as_new_as(&self, value: Option<&[u8]>, floor: Version) -> bool {
+        match value {
+            Some(value) => str::from_utf8(value).unwrap().parse::<Version>().unwrap() >= floor,
+            None => self.history[floor..].iter().any(|&(_, exists)| !exists),
+        }
+    }
+
+    pub fn read(&self, now: Ms) -> (Found, &[u8]) {
+        match &self.stored {
+            Some((bytes, expiry)) if now <= *expiry => Found::decode(bytes),
+            _ => (Found::Missing, &[]),
+        }
+    }
+
+    pub fn apply(&mut self, effect: Effect, value: Option<&[u8]>) {
+        match effect {
+            Effect::None => {}
+            Effect::Store(header, expiry) => {
+                self.stored = Some((
+                    [&header.encode()[..], value.unwrap_or_default()].concat(),
+                    expiry,
+                ));
+            }
+            Effect::Restamp(header, expiry) => {
+                let stored = self.stored.as_mut().unwrap();
+                stored.0[..header.encode().len()].copy_from_slice(&header.encode());
+                stored.1 = expiry;
+            }
+            Effect::Extend(expiry) => self.stored.as_mut().unwrap().1 = expiry,
+            Effect::Delete => self.stored = None,
+        }
+    }
+}
+
+/// A read, as it began.
+#[derive(Clone, Copy)]
+pub struct Request {
+    pub row: usize,
+    pub client: u64,
+    pub hold: Ms,
+    pub bind: bool,
+    pub batch: Option<u64>,
+    /// It must not be given anything older.
+    pub floor: Version,
+    pub deadline: Ms,
+}
+
+pub struct Loader {
+    pub request: Request,
+    pub token: Token,
+    pub epoch: u64,
+    pub found: Found,
+    pub granted_at: Ms,
+    pub quiet_for: Ms,
+    /// When the lease stops being exclusive, or did.
+    pub live_until: Ms,
+    /// The server owes it nothing more.
+    pub ended: bool,
+}
+
+impl Loader {
+    pub fn is_live(&self, now: Ms) -> bool {
+        !self.ended && now < self.live_until
+    }
+}

@@ -1,0 +1,257 @@
+//! The clock, the choice of the next step, and the checks that follow each one.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use rand::{Rng, SeedableRng, rngs::SmallRng, seq::IndexedRandom};
+use redis_guard::engine::{
+    DAY, Engine, HOUR, Ms,
+    answer::Ticket,
+    entry::{Found, Kind},
+    inspect::Activity,
+    stats::Counts,
+};
+
+use crate::{
+    model::{Loader, Request, Row, Style, Version},
+    operators::Scan,
+};
+
+pub type Checked = Result<(), String>;
+
+#[macro_export]
+macro_rules! ensure {
+    ($holds:expr, $($violation:tt)*) => {
+        let holds: bool = $holds;
+        if !holds {
+            return Err(format!($($violation)*));
+        }
+    };
+}
+
+/// A fault put in on purpose, to show that the checks can fail.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Sabotage {
+    /// A fill does not look at the key's generation.
+    NoFence,
+    NoLag,
+    SkipRows,
+}
+
+pub struct World {
+    pub rng: SmallRng,
+    pub sabotage: Option<Sabotage>,
+    pub now: Ms,
+    pub engine: Engine,
+    pub memory_full: bool,
+    pub reset_at: Ms,
+    pub rows: Vec<Row>,
+    pub loaders: Vec<Loader>,
+    pub waiters: BTreeMap<Ticket, Request>,
+    /// Commits whose invalidation is yet to be sent.
+    pub commits: Vec<(usize, Version)>,
+    pub scan: Option<Scan>,
+}
+
+impl World {
+    pub fn new(seed: u64, sabotage: Option<Sabotage>) -> Self {
+        let mut rng = SmallRng::seed_from_u64(seed);
+        let now = 20_000 * DAY;
+        let mut engine = Engine::new(seed, || None, now);
+        engine.max_flights = *[8, 100_000, 100_000].choose(&mut rng).unwrap();
+        // Few keys make races, and many trip the breaker.
+        let rows = (0..*[3, 9, 90].choose(&mut rng).unwrap()).map(|id| {
+            let (prefix, style) = [
+                ("g", Style::Guarded),
+                ("m", Style::Mixed),
+                ("s", Style::Soft),
+            ][id % 3];
+            Row {
+                name: format!("{prefix}:{id}").into_bytes(),
+                style,
+                history: vec![(0, rng.random_bool(0.5))],
+                acknowledged: 0,
+                epoch: 0,
+                last_guard_write: 0,
+                stored: None,
+            }
+        });
+        Self {
+            rows: rows.collect(),
+            rng,
+            sabotage,
+            now,
+            engine,
+            memory_full: false,
+            reset_at: now,
+            loaders: Vec::new(),
+            waiters: BTreeMap::new(),
+            commits: Vec::new(),
+            scan: None,
+        }
+    }
+
+    pub fn pick<T: Copy>(&mut self, choices: &[T]) -> T {
+        *choices.choose(&mut self.rng).unwrap()
+    }
+
+    pub fn any_row(&mut self) -> usize {
+        self.rng.random_range(0..self.rows.len())
+    }
+
+    pub fn run(mut self, steps: u64) -> Result<Counts, String> {
+        for step in 0..steps {
+            self.step()
+                .map_err(|violation| format!("step {step}: {violation}"))?;
+        }
+        // The second hour stands in for the periodic timer, which forgets what the first left.
+        self.pass_time(HOUR)?;
+        self.pass_time(HOUR)?;
+        let totals = self.engine.totals();
+        ensure!(
+            totals.activity == Activity::default()
+                && totals.flights == 0
+                && self.waiters.is_empty(),
+            "left over: {} flights, {:?}",
+            totals.flights,
+            totals.activity
+        );
+        let outlives = |row: &Row| matches!(row.read(self.now).0, Found::Entry(_));
+        ensure!(!self.rows.iter().any(outlives), "an entry lives forever");
+        Ok(totals.counts)
+    }
+
+    fn step(&mut self) -> Checked {
+        match self.rng.random_range(0..1000) {
+            0..380 => self.get()?,
+            380..420 => self.mget()?,
+            420..620 => self.advance_a_loader()?,
+            620..670 => self.commit(),
+            670..730 => self.invalidate(),
+            730..745 => self.disconnect(),
+            745..760 => self.evict(),
+            760..770 => self.change_policy(),
+            770..820 => self.build_gate(),
+            820..821 => self.change_role(),
+            821..835 => self.memory_full = self.rng.random_bool(0.1),
+            835..837 => self.pass_time(70_000)?,
+            _ => {
+                let pause = self.pick(&[1, 1, 3, 10, 40, 300]);
+                self.pass_time(pause)?;
+            }
+        }
+        self.pass_time(0)?;
+        self.check_books()
+    }
+
+    /// Runs the timer at each moment that the engine asks for, as the module does.
+    fn pass_time(&mut self, pause: Ms) -> Checked {
+        let until = self.now + pause;
+        for _ in 0..100_000 {
+            match self.engine.next_tick(self.now).filter(|&at| at <= until) {
+                Some(at) => self.now = self.now.max(at),
+                None if self.now < until => self.now = until,
+                None => return Ok(()),
+            }
+            let (rows, now) = (&self.rows, self.now);
+            self.engine.tidy(now);
+            self.engine.tick(now, |key| {
+                rows.iter()
+                    .find(|row| row.name == key.name)
+                    .unwrap()
+                    .read(now)
+                    .0
+            });
+            self.deliver()?;
+            while let Some(litter) = self.engine.next_litter() {
+                let row = self
+                    .rows
+                    .iter_mut()
+                    .find(|row| row.name == litter.key().name)
+                    .unwrap();
+                if self.engine.should_sweep(&litter, &row.read(now).0, now) {
+                    row.stored = None;
+                }
+            }
+        }
+        Err("the timer spins".to_owned())
+    }
+
+    /// The loads that count against each policy's budget.
+    pub fn loads(&self) -> BTreeSet<(&[u8], Option<u64>, usize)> {
+        let live = self
+            .loaders
+            .iter()
+            .enumerate()
+            .filter(|(_, loader)| loader.is_live(self.now));
+        live.map(|(index, loader)| {
+            let batch = loader.request.batch;
+            (
+                self.policy_of(loader.request.row),
+                batch,
+                if batch.is_some() { 0 } else { index },
+            )
+        })
+        .collect()
+    }
+
+    pub fn policy_of(&self, row: usize) -> &[u8] {
+        let prefixes = self.engine.declared_policies().map(|(prefix, _)| prefix);
+        prefixes
+            .filter(|prefix| self.rows[row].name.starts_with(prefix))
+            .last()
+            .unwrap_or_default()
+    }
+
+    fn check_books(&mut self) -> Checked {
+        let mut leased = BTreeSet::new();
+        for loader in self
+            .loaders
+            .iter()
+            .filter(|loader| loader.is_live(self.now))
+        {
+            ensure!(
+                leased.insert((loader.request.row, loader.epoch)),
+                "two live leases on row {}",
+                loader.request.row
+            );
+        }
+        ensure!(
+            self.waiters
+                .values()
+                .all(|request| self.now < request.deadline),
+            "a reader outwaited its WAIT"
+        );
+
+        let totals = self.engine.totals();
+        let (activity, loads) = (totals.activity, self.loads().len());
+        ensure!(
+            activity.loading == loads,
+            "the budget counts {} loads of {loads}",
+            activity.loading
+        );
+        ensure!(
+            activity.waiters == self.waiters.len(),
+            "{} waiters counted of {}",
+            activity.waiters,
+            self.waiters.len()
+        );
+        ensure!(
+            totals.flights <= self.engine.max_flights,
+            "{} flights exceed the cap",
+            totals.flights
+        );
+
+        for row in self.rows.iter().filter(|row| row.style != Style::Soft) {
+            if let (Found::Entry(header), value) = row.read(self.now)
+                && header.kind != Kind::Placeholder
+            {
+                let value = (header.kind == Kind::Value).then_some(value);
+                ensure!(
+                    row.is_as_new_as(value, row.acknowledged),
+                    "a stale entry is stored"
+                );
+            }
+        }
+        Ok(())
+    }
+}
