@@ -1,5 +1,6 @@
 #!/usr/bin/env bash
 # Packs the release builds of the module and guardctl into dist/, and prints the archive's path.
+# An argument names another directory of builds.
 set -euo pipefail
 cd "$(dirname "$0")/.."
 
@@ -18,10 +19,10 @@ stage=$(mktemp -d)
 trap 'rm -rf "$stage"' EXIT
 
 mkdir -p "$stage/$name" dist
-install -m 755 "$built/$module" "$built/guardctl" "$stage/$name"
-install -m 644 guardctl/alerts.yml "$stage/$name"
-install -m 644 guardctl/dist.md "$stage/$name/README.md"
-sed "s|^loadmodule target/release/libredis_guard\.so|loadmodule ./$module|" redis.conf >"$stage/$name/redis.conf"
+install -m 755 "$built/$module" "$built/guardctl" guardctl/dist-files/start "$stage/$name"
+install -m 644 guardctl/alerts.yml guardctl/dist-files/README.md "$stage/$name"
+sed -e 's/, for .make run.//' \
+    -e "s|^loadmodule target/release/libredis_guard\.so|loadmodule ./$module|" redis.conf >"$stage/$name/redis.conf"
 grep -q "^loadmodule \./$module" "$stage/$name/redis.conf" ||
     { echo "dist.sh: redis.conf does not load target/release/libredis_guard.so" >&2; exit 1; }
 
