@@ -75,10 +75,12 @@ impl Token {
     }
 
     pub fn parse(text: &[u8]) -> Self {
-        str::from_utf8(text)
-            .ok()
-            .filter(|text| text.len() == Self::DIGITS)
-            .and_then(|text| u128::from_str_radix(text, 16).ok())
+        let append = |number: u128, &digit: &u8| {
+            Some(number << 4 | u128::from(char::from(digit).to_digit(16)?))
+        };
+        (text.len() == Self::DIGITS)
+            .then(|| text.iter().try_fold(0, append))
+            .flatten()
             .map_or(Self::UNKNOWN, |number| Self {
                 serial: (number >> 32) as u64,
                 flight: number as FlightId,

@@ -1,0 +1,78 @@
+# Each target installs what it lacks, and says so. `make help` lists them.
+
+SHELL := bash
+PREFIX ?= /usr/local
+export PATH := $(shell scripts/need --bin):$(PATH)
+export GUARD_MODULE := $(CURDIR)/target/release/libredis_guard.so
+
+# The server to use: GUARD_SERVER if set, and otherwise the newest Redis.
+with_server = export GUARD_SERVER=$${GUARD_SERVER:-$$(scripts/server-path)} && test -n "$$GUARD_SERVER" &&
+
+.PHONY: module guardctl run cli cluster demo install dist test test-servers test-clients \
+	test-valgrind soak fuzz lint lint-clients bench help
+
+module: ## Build the module
+	@scripts/need cc libclang
+	cargo build --release --locked
+
+guardctl: ## Build the operator's tool
+	@scripts/need cc
+	cargo build --release --locked --package guardctl
+
+run: module ## Start a server from redis.conf; ARGS="--port 6380" overrides it
+	@$(with_server) exec "$$GUARD_SERVER" redis.conf $(ARGS)
+
+cli: ## Open redis-cli; ARGS="-p 6380" picks another port
+	@$(with_server) exec "$${GUARD_SERVER%-server}-cli" $(ARGS)
+
+cluster: module ## Start a Cluster of three primaries with replicas
+	@scripts/cluster $(ARGS)
+
+demo: module ## Replay the failures without Guard and with it; ARGS=--help for options
+	@$(with_server) cargo run --release --locked --package guard-demo -- $(ARGS)
+
+install: module guardctl ## Install the module and guardctl under PREFIX
+	install -D -m 755 "$(GUARD_MODULE)" "$(DESTDIR)$(PREFIX)/lib/redis/modules/libredis_guard.so"
+	install -D -m 755 target/release/guardctl "$(DESTDIR)$(PREFIX)/bin/guardctl"
+	@echo "Add to your redis.conf: loadmodule $(PREFIX)/lib/redis/modules/libredis_guard.so"
+
+dist: module guardctl ## Pack the module, guardctl and a config into dist/
+	guardctl/dist.sh
+
+test: module ## Run the Rust tests, against real servers
+	$(with_server) cargo test --locked --workspace --no-fail-fast
+
+test-servers: module ## Run the integration tests on every supported server
+	scripts/test-servers $(ARGS)
+
+test-clients: module ## Run the clients' tests, on real PostgreSQL and MySQL
+	$(with_server) scripts/with-databases cargo test --locked --workspace --test databases -- --ignored
+	$(with_server) $(MAKE) -C clients/recipes test
+	$(with_server) scripts/with-databases $(MAKE) -C clients/spring test
+
+test-valgrind: module ## Run the integration tests under valgrind
+	scripts/test-valgrind
+
+soak: module ## Simulate 10 million steps, then load a real server for ten minutes
+	GUARD_STEPS=10000000 cargo test --release --locked --test simulation
+	$(with_server) cargo test --release --locked --test faults soak -- --ignored --nocapture
+
+fuzz: ## Fuzz the parsers
+	scripts/fuzz $(ARGS)
+
+lint: ## Check the Rust code and the scripts
+	@scripts/need cc libclang rustfmt clippy shellcheck
+	cargo fmt --all --check
+	cargo clippy --locked --workspace --all-targets -- -D warnings
+	shellcheck -x scripts/* .ci/run guardctl/dist.sh tests/data/write-format-1
+
+lint-clients: ## Check the code in other languages
+	$(MAKE) -C clients/recipes lint
+	$(MAKE) -C clients/spring lint
+	$(MAKE) -C bench lint
+
+bench: module ## Measure Guard beside its peers, and rewrite docs/benchmarks.md
+	$(with_server) $(MAKE) -C bench bench ARGS="$(ARGS)"
+
+help: ## List these targets
+	@sed -n 's/^\([a-z-]*\):.*## /\1\t/p' Makefile | expand -t 16
