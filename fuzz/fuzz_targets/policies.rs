@@ -1,0 +1,19 @@
+//! Any line of policies that parses comes back the same from `CONFIG REWRITE`.
+#![no_main]
+
+use redis_guard::syntax::config;
+
+libfuzzer_sys::fuzz_target!(|line: &[u8]| {
+    match config::parse(line) {
+        Err(error) => guard_fuzz::assert_printable(&error),
+        Ok(policies) => {
+            let text = config::render(
+                policies
+                    .iter()
+                    .map(|(prefix, settings)| (&**prefix, settings)),
+            );
+            assert!(guard_fuzz::is_printable(&text), "{text:?}");
+            assert_eq!(config::parse(text.as_bytes()), Ok(policies));
+        }
+    }
+});
