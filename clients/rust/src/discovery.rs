@@ -11,8 +11,8 @@ pub(crate) struct Discovery {
     target: Target,
     /// The node that answered last, kept so that polling opens no connections.
     informant: Option<(Node, Connection)>,
-    /// A Cluster may outlive all of its seeds.
-    learned: Vec<Node>,
+    /// Whom to ask: the seeds and, since a Cluster may outlive them all, its last primaries.
+    candidates: Vec<Node>,
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -26,14 +26,17 @@ impl Discovery {
         Self {
             target,
             informant: None,
-            learned: Vec::new(),
+            candidates: Vec::new(),
         }
     }
 
     pub async fn primaries(&mut self) -> Result<Vec<Node>> {
         let primaries = self.find(Scope::Primaries).await?;
         if primaries.iter().any(|node| node.clustered) {
-            self.learned.clone_from(&primaries);
+            let mut candidates = self.target.seeds()?;
+            candidates.retain(|seed| primaries.iter().all(|p| p.address() != seed.address()));
+            candidates.splice(..0, primaries.iter().cloned());
+            self.candidates = candidates;
         }
         Ok(primaries)
     }
@@ -44,10 +47,11 @@ impl Discovery {
 
     /// Asks another node next time: this one may be cut off, with an old view.
     pub fn rotate(&mut self) {
-        if let Some((last, _)) = self.informant.take() {
-            let is_last = |node: &Node| node.address() == last.address();
-            let position = self.learned.iter().position(is_last);
-            self.learned.rotate_left(position.map_or(0, |at| at + 1));
+        let mut candidates = self.candidates.iter().map(Node::address);
+        if let Some((last, _)) = self.informant.take()
+            && let Some(position) = candidates.position(|address| address == last.address())
+        {
+            self.candidates.rotate_left(position + 1);
         }
     }
 
@@ -59,7 +63,10 @@ impl Discovery {
             return Ok(nodes);
         }
         let mut failure: Option<Error> = None;
-        for node in self.learned.iter().cloned().chain(self.target.seeds()?) {
+        if self.candidates.is_empty() {
+            self.candidates = self.target.seeds()?;
+        }
+        for node in self.candidates.clone() {
             let attempt = async {
                 let connection = node.connect().await?;
                 Ok::<_, Error>((self.ask(&node, &connection, scope).await?, connection))

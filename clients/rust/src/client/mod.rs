@@ -1,0 +1,126 @@
+//! The read-through client.
+//!
+//! A read asks on the shared connection (`claim`), then waits for another's load (`wait`), loads
+//! under its own lease (`lease`, `load`), or goes without Redis (`outage`). `read` and `batch`
+//! choose between these. All of it is [`Core`], which knows only bytes; [`Client`] adds the codec.
+
+mod batch;
+mod builder;
+mod claim;
+mod lease;
+mod load;
+mod options;
+mod outage;
+mod read;
+mod transaction;
+mod wait;
+
+use std::sync::Arc;
+use std::time::Duration;
+
+pub use batch::Warmed;
+pub use builder::Builder;
+use options::Options;
+pub use transaction::Transaction;
+
+use crate::invalidation::Invalidations;
+use crate::local::Local;
+use crate::net::Router;
+use crate::turns::Turns;
+use crate::{Codec, Error, Json, Result, Target, Unavailable};
+
+/// An encoded value, or `None` for "no such row".
+type Row = Option<Vec<u8>>;
+
+/// A handle on a guarded cache. Clones are cheap, and share connections and limits.
+#[derive(Clone)]
+#[must_use]
+pub struct Client<C = Json> {
+    core: Core,
+    codec: C,
+}
+
+#[derive(Clone)]
+struct Core {
+    shared: Arc<Shared>,
+    options: Arc<Options>,
+}
+
+struct Shared {
+    router: Arc<Router>,
+    local: Option<Arc<Local>>,
+    invalidations: Arc<Invalidations>,
+    timeout: Duration,
+    loads: outage::Loads,
+    waits: Turns<claim::Answer>,
+    unguarded: Turns<Result<Row, Unavailable>>,
+}
+
+impl Client {
+    /// Connects with the default settings.
+    pub async fn connect(target: Target) -> Result<Self> {
+        Self::builder(target).connect().await
+    }
+
+    /// Chooses settings before connecting.
+    pub fn builder(target: Target) -> Builder {
+        Builder::new(target)
+    }
+}
+
+impl<C> Client<C> {
+    /// This handle, with values stored in another format.
+    pub fn codec<D>(self, codec: D) -> Client<D> {
+        Client {
+            core: self.core,
+            codec,
+        }
+    }
+
+    /// Invalidates a key. Call it after every commit, inserts included.
+    ///
+    /// After [`Error::InvalidationPending`], or if the future is dropped once polled, the client
+    /// keeps trying. Its own reads of the key never return the old value meanwhile.
+    pub async fn invalidate(&self, key: impl AsRef<[u8]>) -> Result<()> {
+        self.invalidate_many([key]).await
+    }
+
+    /// Invalidates each key, whether or not another fails, and reports the first failure.
+    pub async fn invalidate_many(
+        &self,
+        keys: impl IntoIterator<Item = impl AsRef<[u8]>>,
+    ) -> Result<()> {
+        let keys = keys.into_iter().map(|key| key.as_ref().to_vec()).collect();
+        self.core.shared.invalidations.invalidate(keys).await
+    }
+
+    /// Waits until no failed invalidation is pending. They do not outlive the process, so await
+    /// this before it exits.
+    pub async fn flush_invalidations(&self) {
+        self.core.shared.invalidations.drained().await;
+    }
+
+    /// Whether every primary is up, as far as the client knows.
+    pub fn is_connected(&self) -> bool {
+        self.core.shared.router.sessions().is_some()
+    }
+}
+
+impl<C> std::fmt::Debug for Client<C> {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        (f.debug_struct("Client")
+            .field("options", &self.core.options))
+        .finish_non_exhaustive()
+    }
+}
+
+fn encode<T>(codec: &impl Codec<T>, value: Option<T>) -> Result<Row> {
+    let row = value.map(|value| codec.encode(value)).transpose();
+    row.map_err(Error::Codec)
+}
+
+/// A loader's own value is decoded too, so that a miss and a hit give the same.
+fn decode<T>(codec: &impl Codec<T>, row: Row) -> Result<Option<T>> {
+    let value = row.map(|mut bytes| codec.decode(&mut bytes)).transpose();
+    value.map_err(Error::Codec)
+}

@@ -1,0 +1,130 @@
+//! The read of one key.
+
+use redis::cmd;
+
+use super::claim::{Answer, Claim};
+use super::lease::Lease;
+use super::wait::is_worth_waiting;
+use super::{Client, Core, Row, decode, encode};
+use crate::{BoxError, Codec, Error, Result};
+
+/// What the cache has for a key, once any waiting is over.
+pub(super) enum Found<T> {
+    Row(Option<T>),
+    /// A usable value, which this caller is to load again.
+    Refresh(T, Box<Lease>),
+    /// This caller is the loader.
+    Lease(Box<Lease>),
+    /// Redis cannot be used for this key.
+    Outage,
+}
+
+impl<C> Client<C> {
+    /// The value of `key`, from the cache or else from `loader`. `None` is "no such row".
+    ///
+    /// Across all processes one caller loads, and the rest wait for it. The loader must read
+    /// committed data in a snapshot that it begins itself; otherwise see [`Self::lag`] and
+    /// [`Self::transaction`]. It is `'static` because a refresh runs it in the background.
+    pub async fn get_or_load<T, E, F>(
+        &self,
+        key: impl AsRef<[u8]>,
+        loader: impl FnOnce() -> F + Send + 'static,
+    ) -> Result<Option<T>>
+    where
+        C: Codec<T>,
+        F: Future<Output = Result<Option<T>, E>> + Send,
+        E: Into<BoxError>,
+    {
+        let (core, key) = (&self.core, key.as_ref());
+        let load = |codec: C| async move { load_one(&codec, loader()).await };
+        // The slow paths are boxed, to keep the future of a hit small.
+        let lease = match core.find(key, &self.codec).await? {
+            Found::Row(value) => return Ok(value),
+            Found::Refresh(value, lease) => {
+                core.refresh(vec![*lease], load(self.codec.clone()));
+                return Ok(Some(value));
+            }
+            Found::Lease(lease) => Some(lease),
+            Found::Outage => None,
+        };
+        let load = load(self.codec.clone());
+        let mut rows = match lease {
+            Some(lease) => Box::pin(core.load(vec![*lease], None, load)).await?,
+            None => Box::pin(core.load_unguarded(&[key], |_| load)).await?,
+        };
+        decode(&self.codec, rows.pop().flatten())
+    }
+}
+
+pub(super) async fn load_one<T, E: Into<BoxError>>(
+    codec: &impl Codec<T>,
+    value: impl Future<Output = Result<Option<T>, E>>,
+) -> Result<Vec<Row>> {
+    Ok(vec![encode(codec, value.await.map_err(Error::load)?)?])
+}
+
+impl Core {
+    pub async fn find<T>(&self, key: &[u8], codec: &impl Codec<T>) -> Result<Found<T>> {
+        if !self.is_settled(key).await {
+            return Ok(Found::Outage);
+        }
+        if let Some(value) = self.local_copy(key, codec) {
+            return Ok(Found::Row(Some(value)));
+        }
+        let mut discarded = false;
+        loop {
+            let mut claim = self.claim(key).await;
+            if let Ok(Claim::Answer(Answer::Retry(hint, reason))) = claim
+                && is_worth_waiting(reason)
+            {
+                claim = Box::pin(self.wait(key, hint, reason)).await;
+            }
+            let (mut bytes, refresh) = match claim {
+                Ok(Claim::Answer(Answer::Value(bytes))) => (bytes, None),
+                Ok(Claim::Refresh(bytes, lease)) => (bytes, Some(lease)),
+                Ok(Claim::Answer(Answer::Null(_))) => return Ok(Found::Row(None)),
+                Ok(Claim::Answer(Answer::Retry(_, reason))) => return Err(reason.into()),
+                Ok(Claim::Lease(lease)) => return Ok(Found::Lease(lease)),
+                Err(error) if error.is_outage() => {
+                    let copy = self.outage_copy(key, codec);
+                    return Ok(copy.map_or(Found::Outage, |value| Found::Row(Some(value))));
+                }
+                Err(error) => return Err(error),
+            };
+            match (codec.decode(&mut bytes), refresh) {
+                (Ok(value), None) => return Ok(Found::Row(Some(value))),
+                (Ok(value), Some(lease)) => return Ok(Found::Refresh(value, lease)),
+                (Err(cause), _) if discarded => return Err(Error::Codec(cause)),
+                (Err(_), _) => discarded = true,
+            }
+            Box::pin(self.discard(key, &bytes)).await?;
+        }
+    }
+
+    /// False if an invalidation of this key is pending, and still cannot be sent.
+    pub async fn is_settled(&self, key: &[u8]) -> bool {
+        let invalidations = &self.shared.invalidations;
+        !invalidations.any_pending() || Box::pin(invalidations.settle(key)).await
+    }
+
+    pub fn local_copy<T>(&self, key: &[u8], codec: &impl Codec<T>) -> Option<T> {
+        codec
+            .decode(&mut self.shared.local.as_ref()?.get(key)?)
+            .ok()
+    }
+
+    pub fn outage_copy<T>(&self, key: &[u8], codec: &impl Codec<T>) -> Option<T> {
+        let mut bytes = self.shared.local.as_ref()?.get_in_outage(key)?;
+        codec.decode(&mut bytes).ok()
+    }
+
+    /// Removes a value that cannot be decoded, unless another reader already has.
+    pub async fn discard(&self, key: &[u8], value: &[u8]) -> Result<()> {
+        let discard = cmd("GUARD.DISCARD").arg(key).arg(value).take();
+        match self.shared.router.query(key, &discard).await {
+            // The next read meets the outage too, and deals with it.
+            Err(error) if error.is_outage() => Ok(()),
+            outcome => outcome,
+        }
+    }
+}
