@@ -87,9 +87,8 @@ pub(super) unsafe extern "C" fn on_command<M: Module, const ROW: usize>(
     };
     let args = words.get(command.words()..).unwrap_or_default();
     // SAFETY: the context is live.
-    if matches!(command.keys, Keys::Counted(_))
-        && unsafe { api!(RedisModule_IsKeysPositionRequest)(context) } != 0
-    {
+    let asks_for_keys = || unsafe { api!(RedisModule_IsKeysPositionRequest)(context) } != 0;
+    if matches!(command.keys, Keys::Counted(_)) && asks_for_keys() {
         shield::<M, _>(|| {
             for position in 2..2 + M::counted_keys(args) as i32 {
                 // SAFETY: the server asked for key positions, and this one is within `argv`.

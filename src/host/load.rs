@@ -62,10 +62,8 @@ pub fn unload<M: Module>() -> i32 {
 fn set_up<M: Module>(server: &Server, args: i32) -> Result<(), &'static str> {
     let require = |holds: bool, cause| if holds { Ok(()) } else { Err(cause) };
     // SAFETY: the pointer was written by `Init`.
-    require(
-        unsafe { raw::RedisModule_LoadConfigs }.is_some(),
-        "it needs Redis 7.0 or later, or Valkey",
-    )?;
+    let is_recent = unsafe { raw::RedisModule_LoadConfigs }.is_some();
+    require(is_recent, "it needs Redis 7.0 or later, or Valkey")?;
     require(
         args == 0,
         "loadmodule takes no arguments; give each guard.* setting a line of its own",

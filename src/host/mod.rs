@@ -55,7 +55,8 @@ pub trait Module: 'static {
     fn unload();
     /// `args` is what follows the command's name, and its subcommand.
     fn command(command: &Command<Self::Run>, server: &mut Server, args: &[Arg]);
-    /// How many keys follow `numkeys`, for a command with [`Keys::Counted`].
+    /// How many keys follow `numkeys`, for a command with [`Keys::Counted`]. It may use no state,
+    /// since a server is free to look for keys on an I/O thread.
     fn counted_keys(args: &[Arg]) -> usize;
     fn event(server: &mut Server, event: Event);
     /// A client has sent `CLUSTER`. The server may yet refuse it, or put it off.
