@@ -1,0 +1,5 @@
+CREATE TABLE IF NOT EXISTS shop_product (
+    id BIGINT PRIMARY KEY,
+    name VARCHAR(100) NOT NULL,
+    cents INT NOT NULL
+);

@@ -1,0 +1,132 @@
+package dev.redisguard.spring;
+
+import java.lang.reflect.Type;
+import java.util.concurrent.Callable;
+import java.util.concurrent.CompletableFuture;
+import java.util.concurrent.Executor;
+import java.util.function.Consumer;
+import java.util.function.Supplier;
+import org.springframework.cache.Cache;
+
+/**
+ * A cache as one annotation of one invocation sees it. That is what the {@link Cache} interface alone cannot know: who
+ * owns a lease, what type a value has, and whether a {@code put} is a fill or a write.
+ */
+final class BoundCache implements Cache {
+
+    private final GuardCache cache;
+    private final Call call;
+    private final Type type;
+    private final boolean putsAreFills;
+
+    /** An asynchronous method may complete on an event loop, which a fill must not block. */
+    private volatile Executor sender = Runnable::run;
+
+    BoundCache(GuardCache cache, Call call, Type type, boolean putsAreFills) {
+        this.cache = cache;
+        this.call = call;
+        this.type = type;
+        this.putsAreFills = putsAreFills;
+    }
+
+    @Override
+    public String getName() {
+        return cache.getName();
+    }
+
+    @Override
+    public Object getNativeCache() {
+        return cache.getNativeCache();
+    }
+
+    @Override
+    public ValueWrapper get(Object id) {
+        return lookup(id).get(false);
+    }
+
+    @Override
+    public <T> T get(Object id, Class<T> expected) {
+        return cache.get(id, expected);
+    }
+
+    @Override
+    public <T> T get(Object id, Callable<T> loader) {
+        ValueWrapper cached = get(id);
+        if (cached != null) {
+            return GuardCache.unwrap(cached);
+        }
+        T value = GuardCache.unchecked(id, loader).get();
+        put(id, value);
+        return value;
+    }
+
+    @Override
+    public CompletableFuture<ValueWrapper> retrieve(Object id) {
+        sender = cache.threads().blocking();
+        return lookup(id).getAsync();
+    }
+
+    @Override
+    public <T> CompletableFuture<T> retrieve(Object id, Supplier<CompletableFuture<T>> loader) {
+        return retrieve(id).thenCompose(cached -> {
+            if (cached != null) {
+                return CompletableFuture.completedFuture(GuardCache.<T>unwrap(cached));
+            }
+            return loader.get().thenApply(value -> {
+                put(id, value);
+                return value;
+            });
+        });
+    }
+
+    @Override
+    public void put(Object id, Object value) {
+        String key = cache.key(id);
+        call.cancelRepeat(key);
+        if (putsAreFills) {
+            new Lookup(cache, call, key, type).fill(value, sender);
+        } else {
+            cache.put(call, key, value, type);
+        }
+    }
+
+    @Override
+    public void evict(Object id) {
+        String key = cache.key(id);
+        cache.change(call, changes -> changes.evict(key));
+    }
+
+    @Override
+    public boolean evictIfPresent(Object id) {
+        String key = cache.key(id);
+        invalidateEarly(key, changes -> changes.evict(key));
+        return false;
+    }
+
+    @Override
+    public void clear() {
+        cache.change(call, Changes::clear);
+    }
+
+    @Override
+    public boolean invalidate() {
+        invalidateEarly(cache.getName(), Changes::clear);
+        return false;
+    }
+
+    private void invalidateEarly(String subject, Consumer<Changes> invalidation) {
+        call.repeatAtClose(subject, () -> {
+            try {
+                cache.change(call, invalidation);
+            } catch (GuardException failure) {
+                call.errorHandler.handleCacheEvictError(failure, cache, subject);
+            }
+        });
+        cache.changeNowAndAtCommit(call, invalidation);
+        call.renewTicket(cache);
+    }
+
+    private Lookup lookup(Object id) {
+        return new Lookup(cache, call, cache.key(id), type);
+    }
+}

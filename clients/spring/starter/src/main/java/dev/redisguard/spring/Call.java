@@ -1,0 +1,220 @@
+package dev.redisguard.spring;
+
+import dev.redisguard.spring.client.Lease;
+import dev.redisguard.spring.client.Writes;
+import java.util.HashMap;
+import java.util.Map;
+import java.util.concurrent.Future;
+import java.util.function.Consumer;
+import java.util.function.Predicate;
+import java.util.function.Supplier;
+import org.springframework.cache.interceptor.CacheErrorHandler;
+
+/**
+ * One invocation of a cached method, or of the template. It owns the leases that it takes, and {@link #close} ends
+ * those that were not filled. An asynchronous call moves between threads.
+ */
+final class Call {
+
+    private static final ThreadLocal<Call> CURRENT = new ThreadLocal<>();
+
+    /** Null outside a transaction. */
+    final Transaction transaction = Transaction.current();
+
+    /** Null unless the call came through the interceptor. */
+    final CacheErrorHandler errorHandler;
+
+    private final Call parent = CURRENT.get();
+    private final int suspensions = transaction == null ? 0 : transaction.suspensions();
+    private final Predicate<Throwable> isOriginFailure;
+    private final Map<String, Lease> leases = new HashMap<>();
+    private final Map<GuardCache, Long> tickets = new HashMap<>();
+    private final Map<String, Runnable> repeats = new HashMap<>();
+    private Future<?> waiting;
+    private boolean closed;
+    private volatile Consumer<Runnable> invalidationObserver = invalidation -> {};
+    private volatile boolean loaded;
+    private volatile boolean distrusted;
+
+    Call(Predicate<Throwable> isOriginFailure, CacheErrorHandler errorHandler) {
+        this.isOriginFailure = isOriginFailure;
+        this.errorHandler = errorHandler;
+    }
+
+    static Call current() {
+        return CURRENT.get();
+    }
+
+    /** A transaction inside this thread's calls was rolled back, so their results may hold its writes. */
+    static void noteRollback() {
+        for (Call call = CURRENT.get(); call != null; call = call.parent) {
+            call.distrustResult();
+        }
+    }
+
+    /** Runs a step as this thread's current call. */
+    <T> T enter(Supplier<T> step) {
+        Call outer = CURRENT.get();
+        CURRENT.set(this);
+        try {
+            return step.get();
+        } finally {
+            CURRENT.set(outer);
+        }
+    }
+
+    /** Runs the application's loader. */
+    <T> T load(Supplier<T> loader) {
+        loaded = true;
+        return enter(loader);
+    }
+
+    /** Runs the whole call, and closes it. */
+    <T> T run(Supplier<T> body) {
+        T result;
+        try {
+            result = enter(body);
+        } catch (RuntimeException | Error failure) {
+            closeAfter(failure);
+            throw failure;
+        }
+        close(null);
+        return result;
+    }
+
+    /** Closes the call without hiding its failure behind another. */
+    void closeAfter(Throwable failure) {
+        try {
+            close(failure);
+        } catch (RuntimeException another) {
+            failure.addSuppressed(another);
+        }
+    }
+
+    void close(Throwable failure) {
+        synchronized (this) {
+            if (closed) {
+                return;
+            }
+            closed = true;
+        }
+        if (waiting != null) {
+            waiting.cancel(false);
+        }
+        if (!leases.isEmpty()) {
+            boolean originFailed = failure != null && loaded && isOriginFailure.test(failure);
+            leases.values().forEach(originFailed ? Lease::fail : Lease::release);
+        }
+        repeats.values().forEach(Runnable::run);
+    }
+
+    /** Takes charge of a lease, if there is one. */
+    void own(String key, Lease lease) {
+        if (lease == null) {
+            return;
+        }
+        Lease unwanted;
+        synchronized (this) {
+            unwanted = closed ? lease : leases.put(key, lease);
+        }
+        if (unwanted != null) {
+            unwanted.release();
+        }
+    }
+
+    /** Hands over the lease on a key, or null. */
+    synchronized Lease disown(String key) {
+        return closed ? null : leases.remove(key);
+    }
+
+    /** Makes a wait end with the call. */
+    void waitsFor(Future<?> future) {
+        synchronized (this) {
+            waiting = future;
+            if (!closed) {
+                return;
+            }
+        }
+        future.cancel(false);
+    }
+
+    /** With a lease in hand the method runs anyway, and waiting for a second could deadlock. */
+    synchronized boolean holdsAnyLease() {
+        return !leases.isEmpty();
+    }
+
+    /** Whether waiting for this key would be waiting for ourselves. */
+    boolean isWithinLoadOf(String key, boolean redisIsDown) {
+        return !redisIsDown && transaction != null && transaction.hasLoaded(key)
+                || anyParent(call -> !call.closed && call.leases.containsKey(key));
+    }
+
+    /** Declares that the call will put or evict in a cache. */
+    synchronized void willWrite(GuardCache cache, long ticket) {
+        tickets.merge(cache, ticket, Math::min);
+    }
+
+    synchronized long ticket(GuardCache cache) {
+        return tickets.getOrDefault(cache, Writes.NO_TICKET);
+    }
+
+    /** Keeps the call's own early eviction from looking like a race to its put. */
+    void renewTicket(GuardCache cache) {
+        if (ticket(cache) != Writes.NO_TICKET) {
+            long ticket = cache.keyspace().writes().ticket();
+            synchronized (this) {
+                tickets.put(cache, ticket);
+            }
+        }
+    }
+
+    /** Has an eviction that came before the method run again after it, as a reader may have reloaded the old row. */
+    synchronized void repeatAtClose(String key, Runnable eviction) {
+        repeats.put(key, eviction);
+    }
+
+    synchronized void cancelRepeat(String key) {
+        if (!closed) {
+            repeats.remove(key);
+        }
+    }
+
+    /** Lets a transaction that is not bound to a thread repeat the call's invalidations. */
+    void onInvalidation(Consumer<Runnable> observer) {
+        invalidationObserver = observer;
+    }
+
+    void invalidating(Runnable invalidation) {
+        invalidationObserver.accept(invalidation);
+    }
+
+    void distrustResult() {
+        distrusted = true;
+    }
+
+    /** Whether the result may reflect writes that are never committed. */
+    boolean isDistrusted() {
+        return distrusted;
+    }
+
+    /** Whether the method may have committed by itself, as with REQUIRES_NEW. */
+    boolean leftTransaction() {
+        return transaction != null && transaction.suspensions() != suspensions;
+    }
+
+    /** Whether an enclosing method is midway through a change that it has yet to evict or put. */
+    boolean isWithinWriteOf(GuardCache cache) {
+        return anyParent(call -> call.tickets.containsKey(cache));
+    }
+
+    private boolean anyParent(Predicate<Call> test) {
+        for (Call call = parent; call != null; call = call.parent) {
+            synchronized (call) {
+                if (test.test(call)) {
+                    return true;
+                }
+            }
+        }
+        return false;
+    }
+}

@@ -1,0 +1,138 @@
+package dev.redisguard.spring;
+
+import dev.redisguard.spring.client.Writes;
+import java.lang.reflect.Method;
+import java.lang.reflect.Type;
+import java.util.ArrayList;
+import java.util.Arrays;
+import java.util.Collection;
+import java.util.List;
+import java.util.Map;
+import java.util.concurrent.CompletableFuture;
+import java.util.concurrent.ConcurrentHashMap;
+import java.util.function.Predicate;
+import org.aopalliance.intercept.MethodInvocation;
+import org.springframework.aop.ProxyMethodInvocation;
+import org.springframework.cache.Cache;
+import org.springframework.cache.interceptor.CacheInterceptor;
+import org.springframework.cache.interceptor.CacheOperation;
+import org.springframework.cache.interceptor.CacheOperationInvocationContext;
+import org.springframework.cache.interceptor.CacheOperationInvoker;
+import org.springframework.cache.interceptor.CachePutOperation;
+import org.springframework.cache.interceptor.CacheResolver;
+import org.springframework.cache.interceptor.CacheableOperation;
+import org.springframework.core.GenericTypeResolver;
+import org.springframework.core.MethodClassKey;
+import org.springframework.core.ResolvableType;
+
+/** Spring's interceptor, with each invocation made a {@link Call} that is closed however the invocation ends. */
+@SuppressWarnings("serial")
+final class GuardCacheInterceptor extends CacheInterceptor {
+
+    private final Map<MethodClassKey, Type> valueTypes = new ConcurrentHashMap<>();
+    private final Predicate<Throwable> isOriginFailure;
+
+    GuardCacheInterceptor(CacheInterceptor stock, Predicate<Throwable> isOriginFailure) {
+        this.isOriginFailure = isOriginFailure;
+        setCacheOperationSource(stock.getCacheOperationSource());
+        configure(
+                () -> new StrictErrorHandler(stock.getErrorHandler()),
+                stock::getKeyGenerator,
+                stock::getCacheResolver,
+                null);
+    }
+
+    @Override
+    public Object invoke(MethodInvocation invocation) throws Throwable {
+        try {
+            Class<?> returnType = invocation.getMethod().getReturnType();
+            if (returnType.getName().startsWith("reactor.") && invocation instanceof ProxyMethodInvocation repeatable) {
+                return ReactiveCalls.perSubscription(
+                        returnType, this::newCall, call -> intercept(call, repeatable.invocableClone()));
+            }
+            Call call = newCall();
+            if (!CompletableFuture.class.isAssignableFrom(returnType)) {
+                return call.run(() -> intercept(call, invocation));
+            }
+            return closeWhenComplete(call, invocation);
+        } catch (CacheOperationInvoker.ThrowableWrapper wrapper) {
+            Arrays.stream(wrapper.getSuppressed()).forEach(wrapper.getOriginal()::addSuppressed);
+            throw wrapper.getOriginal();
+        }
+    }
+
+    @Override
+    protected Collection<? extends Cache> getCaches(
+            CacheOperationInvocationContext<CacheOperation> context, CacheResolver resolver) {
+        Collection<? extends Cache> caches = super.getCaches(context, resolver);
+        List<Cache> bound = new ArrayList<>(caches.size());
+        for (Cache cache : caches) {
+            bound.add(cache instanceof GuardCache guarded ? bind(guarded, context) : cache);
+        }
+        return bound;
+    }
+
+    private Call newCall() {
+        return new Call(isOriginFailure, getErrorHandler());
+    }
+
+    private Object intercept(Call call, MethodInvocation invocation) {
+        CacheOperationInvoker invoker = () -> call.load(() -> {
+            try {
+                return invocation.proceed();
+            } catch (Throwable failure) {
+                throw new CacheOperationInvoker.ThrowableWrapper(failure);
+            }
+        });
+        return execute(invoker, invocation.getThis(), invocation.getMethod(), invocation.getArguments());
+    }
+
+    private Object closeWhenComplete(Call call, MethodInvocation invocation) {
+        CompletableFuture<?> result;
+        try {
+            result = (CompletableFuture<?>) call.enter(() -> intercept(call, invocation));
+        } catch (RuntimeException | Error failure) {
+            call.closeAfter(failure);
+            throw failure;
+        }
+        if (result == null) {
+            call.close(null);
+        } else {
+            result.whenComplete((value, failure) -> call.close(failure));
+        }
+        return result;
+    }
+
+    private Cache bind(GuardCache cache, CacheOperationInvocationContext<CacheOperation> context) {
+        Call call = Call.current();
+        CacheOperation operation = context.getOperation();
+        boolean reads = operation instanceof CacheableOperation;
+        boolean puts = operation instanceof CachePutOperation;
+        Type type = null;
+        if (reads || puts) {
+            Class<?> owner = context.getTarget().getClass();
+            Method method = context.getMethod();
+            type = valueTypes.computeIfAbsent(new MethodClassKey(method, owner), key -> valueType(method, owner));
+            cache.values().learn(type);
+        }
+        if (!reads) {
+            call.willWrite(cache, puts ? cache.keyspace().writes().ticket() : Writes.NO_TICKET);
+        }
+        return new BoundCache(cache, call, type, reads);
+    }
+
+    /** The type of what Spring caches for a method: its result, less the wrapper that Spring takes off. */
+    private static Type valueType(Method method, Class<?> owner) {
+        Type declared = GenericTypeResolver.resolveType(method.getGenericReturnType(), owner);
+        ResolvableType content = ResolvableType.forType(declared).getGeneric(0);
+        Type contentType = content == ResolvableType.NONE ? Object.class : content.getType();
+        return switch (method.getReturnType().getName()) {
+            case "java.util.Optional", "java.util.concurrent.CompletableFuture", "reactor.core.publisher.Mono" ->
+                contentType;
+            case "reactor.core.publisher.Flux" ->
+                ResolvableType.forClassWithGenerics(List.class, ResolvableType.forType(contentType))
+                        .getType();
+            default -> declared;
+        };
+    }
+}

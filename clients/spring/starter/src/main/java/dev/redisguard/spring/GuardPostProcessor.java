@@ -1,0 +1,39 @@
+package dev.redisguard.spring;
+
+import org.springframework.beans.factory.BeanFactory;
+import org.springframework.beans.factory.config.BeanPostProcessor;
+import org.springframework.cache.interceptor.BeanFactoryCacheOperationSourceAdvisor;
+import org.springframework.cache.interceptor.CacheInterceptor;
+import org.springframework.core.Ordered;
+import org.springframework.transaction.ConfigurableTransactionManager;
+import org.springframework.transaction.PlatformTransactionManager;
+
+/** Fits Guard into what {@code @EnableCaching} and the transaction managers have set up. */
+public final class GuardPostProcessor implements BeanPostProcessor {
+
+    private final BeanFactory beans;
+
+    public GuardPostProcessor(BeanFactory beans) {
+        this.beans = beans;
+    }
+
+    @Override
+    public Object postProcessAfterInitialization(Object bean, String name) {
+        if (bean instanceof CacheInterceptor stock) {
+            // Looked up late: the interceptor is made before ordinary beans may be.
+            GuardCacheInterceptor interceptor = new GuardCacheInterceptor(
+                    stock, failure -> beans.getBean(GuardCacheManager.class).isOriginFailure(failure));
+            interceptor.setBeanFactory(beans);
+            return interceptor;
+        }
+        if (bean instanceof BeanFactoryCacheOperationSourceAdvisor advisor
+                && advisor.getOrder() == Ordered.LOWEST_PRECEDENCE) {
+            // Outside the transaction advice, so that hits and waiters take no database connection.
+            advisor.setOrder(Ordered.LOWEST_PRECEDENCE - 1);
+        }
+        if (bean instanceof PlatformTransactionManager && bean instanceof ConfigurableTransactionManager manager) {
+            manager.addListener(new TransactionClock());
+        }
+        return bean;
+    }
+}

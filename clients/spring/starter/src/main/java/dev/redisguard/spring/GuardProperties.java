@@ -1,0 +1,51 @@
+package dev.redisguard.spring;
+
+import java.time.Duration;
+import java.util.List;
+import java.util.Map;
+import org.springframework.boot.context.properties.ConfigurationProperties;
+import org.springframework.boot.context.properties.NestedConfigurationProperty;
+import org.springframework.boot.context.properties.bind.DefaultValue;
+import org.springframework.util.Assert;
+
+/**
+ * The settings under {@code guard}.
+ *
+ * @param enabled Whether Guard provides the cache manager.
+ * @param keyPrefix Start of every key. The cache's name, "::" and the id follow it.
+ * @param timeout How long Redis may take to answer before it counts as down.
+ * @param maxWaitingConnections Connections that may wait in the server, each for one key. Further keys are polled.
+ * @param outageMaxLoads Loads that this process runs at once while Redis is down. 0 refuses them all.
+ * @param gateCheckInterval How often to look whether a gate must be rebuilt.
+ * @param ignoredExceptions Patterns for the class names of exceptions that do not mean that the origin failed.
+ * @param defaults Settings of all caches.
+ * @param caches Settings by cache name. What they leave unset comes from the defaults.
+ */
+@ConfigurationProperties(prefix = "guard", ignoreUnknownFields = false)
+public record GuardProperties(
+        @DefaultValue("true") boolean enabled,
+        @DefaultValue("guard:") String keyPrefix,
+        @DefaultValue("500ms") Duration timeout,
+        @DefaultValue("32") int maxWaitingConnections,
+        @DefaultValue("16") int outageMaxLoads,
+        @DefaultValue("5s") Duration gateCheckInterval,
+
+        @DefaultValue({
+            "*NotFoundException",
+            "*.NoSuchElementException",
+            "*.EmptyResultDataAccessException",
+            "*.IllegalArgumentException",
+            "*.ResponseStatusException"
+        })
+        List<String> ignoredExceptions,
+
+        @DefaultValue @NestedConfigurationProperty CacheSettings defaults,
+        @DefaultValue Map<String, CacheSettings> caches) {
+
+    public GuardProperties {
+        CacheSettings.check("timeout", timeout, 1, Duration.ofHours(1));
+        CacheSettings.check("gate-check-interval", gateCheckInterval, 1, Duration.ofHours(1));
+        Assert.isTrue(maxWaitingConnections >= 0, "max-waiting-connections must be 0 or more");
+        Assert.isTrue(outageMaxLoads >= 0, "outage-max-loads must be 0 or more");
+    }
+}

@@ -1,0 +1,99 @@
+package dev.redisguard.spring;
+
+import java.lang.reflect.Type;
+import java.util.Collection;
+import java.util.List;
+import java.util.Map;
+import java.util.Set;
+import java.util.function.Function;
+import java.util.function.Supplier;
+import org.springframework.cache.Cache;
+import org.springframework.core.ParameterizedTypeReference;
+
+/**
+ * The caches without annotations. It shares their keys, settings and rules for transactions.
+ *
+ * <p>A read throws {@link GuardUnavailableException} when it has no value and may not load one. In a cache with a
+ * {@code stale} or {@code ahead} window, it returns the old value at once and runs its loader on another thread.
+ */
+public final class GuardTemplate {
+
+    private final GuardCacheManager caches;
+
+    public GuardTemplate(GuardCacheManager caches) {
+        this.caches = caches;
+    }
+
+    /** The cached value, or else the loader's. Null stands for "no such row", and is cached too. */
+    public <T> T get(String cache, Object id, Class<T> type, Supplier<? extends T> loader) {
+        return read(caches.cache(cache), id, type, loader);
+    }
+
+    /** As {@link #get(String, Object, Class, Supplier)}, for a generic type. */
+    public <T> T get(String cache, Object id, ParameterizedTypeReference<T> type, Supplier<? extends T> loader) {
+        return read(caches.cache(cache), id, type.getType(), loader);
+    }
+
+    /**
+     * The values that exist, in the order of their ids. The loader gets the ids that this caller must load, all at
+     * once, and leaves out those with no row. It is called again only to take over from another caller.
+     */
+    public <K, V> Map<K, V> getAll(String cache, Collection<K> ids, Class<V> type, Function<Set<K>, Map<K, V>> loader) {
+        return readAll(caches.cache(cache), ids, type, loader);
+    }
+
+    /** As {@link #getAll(String, Collection, Class, Function)}, for a generic type. */
+    public <K, V> Map<K, V> getAll(
+            String cache, Collection<K> ids, ParameterizedTypeReference<V> type, Function<Set<K>, Map<K, V>> loader) {
+        return readAll(caches.cache(cache), ids, type.getType(), loader);
+    }
+
+    /** Stores a value. Outside a transaction this cannot see a race with another writer, so prefer {@link #evict}. */
+    public void put(String cache, Object id, Object value) {
+        caches.cache(cache).put(id, value);
+    }
+
+    /** Invalidates an entry. Call it after every write to the origin, inserts included. */
+    public void evict(String cache, Object id) {
+        caches.cache(cache).evict(id);
+    }
+
+    /** Ends an entry's freshness, but lets readers have it for its stale window while one of them refreshes it. */
+    public void softEvict(String cache, Object id) {
+        GuardCache target = caches.cache(cache);
+        String key = target.key(id);
+        target.change(target.newCall(), changes -> changes.softEvict(key));
+    }
+
+    /** Invalidates every entry, and every load in flight. */
+    public void clear(String cache) {
+        caches.cache(cache).clear();
+    }
+
+    private static <T> T read(GuardCache cache, Object id, Type type, Supplier<? extends T> loader) {
+        String key = cache.key(id);
+        cache.values().learn(type);
+        Function<Call, T> load = owner -> {
+            T value = owner.load(loader);
+            new Lookup(cache, owner, key, type).fill(value, Runnable::run);
+            return value;
+        };
+        Call call = cache.newCall();
+        return call.run(() -> {
+            Cache.ValueWrapper cached = new Lookup(cache, call, key, type).get(true);
+            if (cached == null) {
+                return load.apply(call);
+            }
+            cache.refresh(call, List.of(key), load::apply);
+            return GuardCache.unwrap(cached);
+        });
+    }
+
+    @SuppressWarnings("unchecked")
+    private static <K, V> Map<K, V> readAll(
+            GuardCache cache, Collection<K> ids, Type type, Function<Set<K>, Map<K, V>> loader) {
+        cache.values().learn(type);
+        Call call = cache.newCall();
+        return (Map<K, V>) call.run(() -> new BatchLookup<>(cache, call, type, loader).getAll(ids));
+    }
+}

@@ -1,0 +1,62 @@
+package dev.redisguard.spring.client;
+
+import dev.redisguard.spring.GuardException;
+import dev.redisguard.spring.GuardUnavailableException.Reason;
+import dev.redisguard.spring.redis.Replies;
+import java.util.List;
+import java.util.Locale;
+import java.util.function.Function;
+
+/**
+ * What a read came to: an answer, a lease, both (a refresh), or a refusal.
+ *
+ * @param value the answer, or null for "no such row"
+ * @param millis for a refusal, when to ask again; for a value, how long a local copy may be used
+ */
+public record Read(boolean answered, byte[] value, Lease lease, Reason refusal, long millis) {
+
+    /** Load, with no lease and so no fill. */
+    public static final Read UNGUARDED = leased(null);
+
+    static final Read DOWN = refused(Reason.OUTAGE, 0);
+
+    static Read answer(byte[] value, long millis) {
+        return new Read(true, value, null, null, millis);
+    }
+
+    static Read leased(Lease lease) {
+        return new Read(false, null, lease, null, 0);
+    }
+
+    static Read refused(Reason reason, long millis) {
+        return new Read(false, null, null, reason, millis);
+    }
+
+    /** Parses a reply of {@code GUARD.GET}. */
+    static Read parse(Object reply, Function<String, Lease> leases) {
+        List<?> fields = (List<?>) reply;
+        String status = Replies.text(fields.get(0));
+        return switch (status) {
+            case "hit", "stale" -> answer((byte[]) fields.get(1), fields.size() > 2 ? (Long) fields.get(2) : 0);
+            case "null" -> answer(null, 0);
+            case "miss" -> refused(Reason.LOADING, 0);
+            case "lease" -> leased(leases.apply(Replies.text(fields.get(1))));
+            case "refresh" ->
+                new Read(true, (byte[]) fields.get(1), leases.apply(Replies.text(fields.get(2))), null, 0);
+            case "retry" ->
+                refused(Reason.valueOf(Replies.text(fields.get(2)).toUpperCase(Locale.ROOT)), (Long) fields.get(1));
+            default -> throw new GuardException("The Guard module is newer than this client: it replied " + status);
+        };
+    }
+
+    public boolean isDown() {
+        return refusal == Reason.OUTAGE;
+    }
+
+    /** Gives back the lease, if there is one. */
+    public void abandon() {
+        if (lease != null) {
+            lease.release();
+        }
+    }
+}

@@ -1,0 +1,133 @@
+package dev.redisguard.spring.redis;
+
+import io.lettuce.core.RedisChannelHandler;
+import io.lettuce.core.RedisCommandExecutionException;
+import io.lettuce.core.RedisConnectionStateListener;
+import io.lettuce.core.api.StatefulRedisConnection;
+import io.lettuce.core.codec.ByteArrayCodec;
+import io.lettuce.core.protocol.AsyncCommand;
+import io.lettuce.core.protocol.CommandArgs;
+import io.lettuce.core.protocol.ProtocolKeyword;
+import java.time.Duration;
+import java.util.ArrayList;
+import java.util.List;
+import java.util.concurrent.CompletableFuture;
+import java.util.concurrent.ExecutionException;
+import java.util.concurrent.Future;
+import java.util.concurrent.TimeUnit;
+import java.util.concurrent.TimeoutException;
+import java.util.concurrent.atomic.AtomicBoolean;
+
+/** One Lettuce connection, which any number of threads may share. */
+final class LettuceLink implements Link {
+
+    /** Lettuce's own timeout would cut a wait short. */
+    private static final Duration LONGER_THAN_ANY_WAIT = Duration.ofHours(2);
+
+    private final CompletableFuture<StatefulRedisConnection<byte[], byte[]>> connection;
+    private final AtomicBoolean closed = new AtomicBoolean();
+
+    LettuceLink(CompletableFuture<StatefulRedisConnection<byte[], byte[]>> connecting) {
+        connection = connecting.thenApply(connected -> {
+            connected.setTimeout(LONGER_THAN_ANY_WAIT);
+            connected.addListener(new RedisConnectionStateListener() {
+                @Override
+                public void onRedisDisconnected(RedisChannelHandler<?, ?> handler) {
+                    close();
+                }
+            });
+            return connected;
+        });
+    }
+
+    @Override
+    public List<Object> send(List<Command> commands, Duration timeout) {
+        long deadline = System.nanoTime() + timeout.toNanos();
+        StatefulRedisConnection<byte[], byte[]> connected = connection(timeout);
+        try {
+            List<Future<Object>> pending = new ArrayList<>(commands.size());
+            for (Command command : commands) {
+                AsyncCommand<byte[], byte[], Object> reply = translate(command);
+                connected.dispatch(reply);
+                pending.add(reply);
+            }
+            List<Object> replies = new ArrayList<>(pending.size());
+            for (Future<Object> reply : pending) {
+                replies.add(replyOrError(reply, deadline));
+            }
+            return replies;
+        } catch (ExecutionException | TimeoutException | RuntimeException failure) {
+            close();
+            throw new RedisDownException("Redis did not answer", failure);
+        }
+    }
+
+    /** A timeout leaves the attempt running, so that even a slow handshake ends in a connection. */
+    StatefulRedisConnection<byte[], byte[]> connection(Duration timeout) {
+        try {
+            return await(connection, System.nanoTime() + timeout.toNanos());
+        } catch (ExecutionException | TimeoutException failure) {
+            throw new RedisDownException("Cannot connect to Redis", failure);
+        }
+    }
+
+    @Override
+    public boolean isOpen() {
+        return !closed.get() && !connection.isCompletedExceptionally();
+    }
+
+    @Override
+    public void close() {
+        if (!closed.getAndSet(true)) {
+            connection.thenAccept(connected -> {
+                if (!((RedisChannelHandler<?, ?>) connected).isClosed()) {
+                    connected.closeAsync();
+                }
+            });
+        }
+    }
+
+    private static AsyncCommand<byte[], byte[], Object> translate(Command command) {
+        CommandArgs<byte[], byte[]> arguments = new CommandArgs<>(ByteArrayCodec.INSTANCE);
+        command.arguments().forEach(arguments::add);
+        return new AsyncCommand<>(
+                new io.lettuce.core.protocol.Command<>(new Name(command.name()), new LettuceOutput(), arguments));
+    }
+
+    private static Object replyOrError(Future<Object> reply, long deadline)
+            throws ExecutionException, TimeoutException {
+        try {
+            return await(reply, deadline);
+        } catch (ExecutionException failure) {
+            if (failure.getCause() instanceof RedisCommandExecutionException error) {
+                return new ErrorReply(error.getMessage());
+            }
+            throw failure;
+        }
+    }
+
+    private static <T> T await(Future<T> future, long deadline) throws ExecutionException, TimeoutException {
+        boolean interrupted = false;
+        try {
+            while (true) {
+                try {
+                    return future.get(deadline - System.nanoTime(), TimeUnit.NANOSECONDS);
+                } catch (InterruptedException interrupt) {
+                    interrupted = true;
+                }
+            }
+        } finally {
+            if (interrupted) {
+                Thread.currentThread().interrupt();
+            }
+        }
+    }
+
+    private record Name(byte[] getBytes) implements ProtocolKeyword {
+
+        @Override
+        public String toString() {
+            return Replies.text(getBytes);
+        }
+    }
+}

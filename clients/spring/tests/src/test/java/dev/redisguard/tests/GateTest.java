@@ -1,0 +1,55 @@
+package dev.redisguard.tests;
+
+import static dev.redisguard.tests.Support.until;
+import static org.assertj.core.api.Assertions.assertThat;
+
+import java.util.List;
+import java.util.stream.LongStream;
+import org.junit.jupiter.api.AutoClose;
+import org.junit.jupiter.api.BeforeEach;
+import org.junit.jupiter.api.Test;
+
+class GateTest {
+
+    @AutoClose
+    private static final Server SERVER = Server.withGuard();
+
+    @AutoClose
+    private static final App APP = App.on(SERVER, List.of(GatedIds.class), "guard.gate-check-interval=500ms");
+
+    @BeforeEach
+    void awaitGate() {
+        GatedIds.awaitSealed(SERVER);
+        until(() -> APP.health().startsWith("UP"));
+    }
+
+    @Test
+    void absentIdsAreKeptFromTheOriginAndRealOnesAreNot() {
+        assertThat(GatedIds.loadsOfAbsentIds(APP)).isLessThanOrEqualTo(1);
+        List<Long> real = LongStream.range(0, GatedIds.COUNT).boxed().toList();
+        assertThat(APP.template().getAll("gated", real, String.class, TemplateTest::rows))
+                .hasSameSizeAs(real);
+    }
+
+    @Test
+    void anEvictionTeachesTheGateAnInsertedId() {
+        APP.template().evict("gated", 1_000_000);
+        assertThat(APP.get("gated", 1_000_000, () -> "inserted")).isEqualTo("inserted");
+    }
+
+    @Test
+    void aClearHasTheGateRebuiltSinceItMayStandForInserts() {
+        String before = SERVER.field("build", "GUARD.GATE", "INFO", "guard:gated::");
+        APP.template().clear("gated");
+        GatedIds.awaitSealed(SERVER);
+        assertThat(SERVER.field("build", "GUARD.GATE", "INFO", "guard:gated::")).isNotEqualTo(before);
+    }
+
+    @Test
+    void theGateIsRebuiltAfterARestart() {
+        SERVER.kill();
+        SERVER.start();
+        awaitGate();
+        assertThat(GatedIds.loadsOfAbsentIds(APP)).isLessThanOrEqualTo(1);
+    }
+}

@@ -1,0 +1,125 @@
+package dev.redisguard.tests;
+
+import static org.assertj.core.api.Assertions.assertThat;
+
+import java.io.IOException;
+import java.net.InetAddress;
+import java.net.ServerSocket;
+import java.net.Socket;
+import java.nio.file.Files;
+import java.nio.file.Path;
+import java.util.ArrayList;
+import java.util.List;
+import org.springframework.util.FileSystemUtils;
+
+/** A real Redis, Valkey or Sentinel process on a free loopback port. */
+final class Server implements AutoCloseable {
+
+    final int port = freePort();
+
+    private final Path directory;
+    private final List<String> command = new ArrayList<>(List.of(Support.env("GUARD_SERVER"), "server.conf"));
+    private Process process;
+
+    private Server(List<String> config, String... arguments) {
+        directory = Support.unchecked(() -> Files.createTempDirectory("guard-spring"));
+        List<String> lines = new ArrayList<>(List.of("bind 127.0.0.1", "port " + port));
+        lines.addAll(config);
+        Support.unchecked(() -> Files.write(directory.resolve("server.conf"), lines));
+        command.addAll(List.of(arguments));
+        Runtime.getRuntime().addShutdownHook(new Thread(this::close));
+        start();
+    }
+
+    static Server withGuard(String... config) {
+        return new Server(List.of(config), "--save", "", "--loadmodule", Support.env("GUARD_MODULE"));
+    }
+
+    static Server withoutGuard() {
+        return new Server(List.of("save \"\""));
+    }
+
+    static Server sentinel(String... config) {
+        return new Server(List.of(config), "--sentinel");
+    }
+
+    static int freePort() {
+        return Support.unchecked(() -> {
+            try (ServerSocket socket = new ServerSocket(0, 1, InetAddress.getLoopbackAddress())) {
+                return socket.getLocalPort();
+            }
+        });
+    }
+
+    String address() {
+        return "127.0.0.1:" + port;
+    }
+
+    void start() {
+        process = Support.unchecked(() -> new ProcessBuilder(command)
+                .directory(directory.toFile())
+                .redirectErrorStream(true)
+                .redirectOutput(directory.resolve("log").toFile())
+                .start());
+        Support.until(() -> {
+            assertThat(process.isAlive())
+                    .withFailMessage(() -> Support.unchecked(() -> Files.readString(directory.resolve("log"))))
+                    .isTrue();
+            try (Socket socket = new Socket(InetAddress.getLoopbackAddress(), port)) {
+                return socket.isConnected();
+            } catch (IOException notYet) {
+                return false;
+            }
+        });
+    }
+
+    void kill() {
+        process.destroyForcibly().onExit().join();
+    }
+
+    /** Leaves its connections open and unanswered. */
+    void freeze() {
+        Support.run("sh", "-c", "kill -STOP " + process.pid());
+    }
+
+    void thaw() {
+        Support.run("sh", "-c", "kill -CONT " + process.pid());
+    }
+
+    /** The output of the server's command-line client. */
+    String cli(String... words) {
+        List<String> line = new ArrayList<>(
+                List.of(Support.env("GUARD_SERVER").replaceAll("-server$", "-cli"), "-p", Integer.toString(port)));
+        line.addAll(List.of(words));
+        return Support.run(line.toArray(String[]::new));
+    }
+
+    /** One field of a reply that is a map. */
+    String field(String name, String... words) {
+        List<String> lines = cli(words).lines().toList();
+        return lines.contains(name) ? lines.get(lines.indexOf(name) + 1) : null;
+    }
+
+    String explain(String key, String field) {
+        return field(field, "GUARD.EXPLAIN", key);
+    }
+
+    void awaitWaiters(String key, int count) {
+        Support.until(() -> Integer.parseInt(explain(key, "waiters")) == count);
+    }
+
+    long info(String field) {
+        return cli("INFO", "everything")
+                .lines()
+                .filter(line -> line.startsWith(field + ":"))
+                .mapToLong(line ->
+                        Long.parseLong(line.substring(field.length() + 1).strip()))
+                .sum();
+    }
+
+    @Override
+    public void close() {
+        kill();
+        FileSystemUtils.deleteRecursively(directory.toFile());
+    }
+}
