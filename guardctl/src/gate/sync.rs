@@ -86,6 +86,8 @@ pub struct Sealed {
     ids: u64,
     sampled: u64,
     seconds: f64,
+    /// Of the first primary to lose it. After a failover this is far less than the TTL.
+    pub expires_in_ms: u64,
 }
 
 impl Args {
@@ -172,11 +174,19 @@ impl Args {
         match checked.await {
             Ok((ids, sampled)) => {
                 build.seal().await.context("cannot seal the gate")?;
+                let gates = gate
+                    .info()
+                    .await
+                    .context("sealed the gate, but cannot read it back")?;
+                let lives = gates
+                    .iter()
+                    .map(|(_, info)| info.as_ref().map(|info| info.expires_in));
                 Ok(Sealed {
                     prefix: self.prefix(),
                     ids,
                     sampled,
                     seconds: started.elapsed().as_secs_f64(),
+                    expires_in_ms: lives.min().flatten().unwrap_or_default().as_millis() as u64,
                 })
             }
             Err(error) => {
@@ -228,11 +238,12 @@ impl fmt::Display for Sealed {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(
             f,
-            "sealed the gate of \"{}\" with {} in {}; checked {}",
+            "sealed the gate of \"{}\" with {} in {}; checked {}; expires in {}",
             self.prefix,
             text::counted(self.ids, "id", "ids"),
             text::span(Duration::from_secs_f64(self.seconds)),
             text::counted(self.sampled, "cached value", "cached values"),
+            text::span(Duration::from_millis(self.expires_in_ms)),
         )
     }
 }

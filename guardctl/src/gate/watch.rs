@@ -22,7 +22,8 @@ pub struct Watch<'a> {
     fleet: Fleet,
     top_up: Option<TopUp<'a>>,
     output: Output,
-    has_sealed: bool,
+    /// How long the last gate had to live when it was sealed.
+    lifetime: Option<Duration>,
     next_build: Instant,
     backoff: Duration,
     last_error: Option<String>,
@@ -35,7 +36,7 @@ impl<'a> Watch<'a> {
             fleet,
             top_up,
             output,
-            has_sealed: false,
+            lifetime: None,
             next_build: Instant::now(),
             backoff: Duration::ZERO,
             last_error: None,
@@ -54,7 +55,7 @@ impl<'a> Watch<'a> {
                 Err(error) => match Exit::of(&error) {
                     Exit::Interrupted => break,
                     // What has never worked is more likely a mistake than an outage.
-                    exit if !self.has_sealed && exit != Exit::Busy => return Err(error),
+                    exit if self.lifetime.is_none() && exit != Exit::Busy => return Err(error),
                     _ => self.report(&error),
                 },
             }
@@ -62,7 +63,7 @@ impl<'a> Watch<'a> {
                 self.report(&error);
             }
         }
-        if self.top_up.is_some() && self.has_sealed {
+        if self.top_up.is_some() && self.lifetime.is_some() {
             self.drop_gate("nothing will top it up any more").await?;
         }
         Ok(Exit::Success)
@@ -87,8 +88,9 @@ impl<'a> Watch<'a> {
         };
         // A gate that keeps opening must not keep the origin scanning all the time.
         self.next_build = Instant::now() + self.backoff.max(started.elapsed().min(LONGEST_BACKOFF));
-        self.log(Event::Sealed(built?));
-        self.has_sealed = true;
+        let sealed = built?;
+        self.lifetime = Some(Duration::from_millis(sealed.expires_in_ms));
+        self.log(Event::Sealed(sealed));
         self.forget_missed_ids();
         Ok(())
     }
@@ -101,9 +103,11 @@ impl<'a> Watch<'a> {
             top_up.round(&gate, None).await?;
         }
         discovered?;
-        if !self.has_sealed {
+        let Some(lifetime) = self.lifetime else {
             return Ok(Some("the watch has started".to_owned()));
-        }
+        };
+        // Judged by --ttl, the short-lived gate after a failover would be rebuilt on every round.
+        let gate = gate.ttl(lifetime);
         Ok(gate.needs_rebuild().await?.map(|reason| reason.to_string()))
     }
 

@@ -71,10 +71,24 @@ fn it_rebuilds_after_a_failed_audit() {
 #[test]
 fn it_follows_a_sentinel_failover() {
     let mut set = Sentinels::start();
-    let _running = started(watch(&set.sentinels[0]).opt("--sentinel", Sentinels::SERVICE));
+    let running = started(watch(&set.sentinels[0]).opt("--sentinel", Sentinels::SERVICE));
     set.kill_primary();
     wait_for_verdict(set.primary(), "user:10", "reject");
     assert_eq!(verdict(set.primary(), "user:9"), "pass");
+
+    // The new primary's first gate is short-lived, which is no reason to scan again at once.
+
+    let mut probe = set.primary().connect();
+    let rounds_later = set.primary().count("total_connections_received") + 10;
+    wait_until("more rounds", || {
+        probe
+            .info("total_connections_received")
+            .unwrap()
+            .parse::<u64>()
+            .unwrap()
+            > rounds_later
+    });
+    running.terminate().exits(0).hides("about to expire");
 }
 
 #[test]
