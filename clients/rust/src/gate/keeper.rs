@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use futures_util::Stream;
+use futures_util::stream::BoxStream;
 use tokio::sync::watch;
 
 use super::Gate;
@@ -22,15 +22,19 @@ pub struct GateKeeper {
 }
 
 impl Gate {
-    /// Checks the gate every `interval`, and rebuilds it from `scan` when it needs that.
+    /// Checks the gate every `interval`, and rebuilds it from `scan(&origin)` when it needs that.
     ///
     /// Every process may do this: one builds, and the others leave it be.
-    pub fn keep<F, S, I, E>(self, interval: Duration, mut scan: F) -> GateKeeper
+    pub fn keep<O, I, E>(
+        self,
+        interval: Duration,
+        origin: O,
+        scan: impl Fn(&O) -> BoxStream<'_, Result<I, E>> + Send + Sync + 'static,
+    ) -> GateKeeper
     where
-        F: FnMut() -> S + Send + 'static,
-        S: Stream<Item = Result<I, E>> + Send,
-        I: AsRef<[u8]> + Send + Sync,
-        E: Into<BoxError> + Send,
+        O: Send + Sync + 'static,
+        I: AsRef<[u8]> + Send + Sync + 'static,
+        E: Into<BoxError> + Send + 'static,
     {
         let (report, health) = watch::channel(None);
         let task = Task::spawn(async move {
@@ -42,7 +46,7 @@ impl Gate {
                     if let Some(reason) = self.needs_rebuild().await? {
                         let scan = || {
                             scanned = true;
-                            scan()
+                            scan(&origin)
                         };
                         let ids = self.rebuild(scan).await?;
                         log::info!("built the gate {prefix} from {ids} ids, since {reason}");

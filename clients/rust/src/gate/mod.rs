@@ -4,6 +4,7 @@ mod build;
 mod feed;
 mod keeper;
 
+use std::ops::Range;
 use std::pin::pin;
 use std::time::Duration;
 
@@ -17,6 +18,10 @@ pub use keeper::GateKeeper;
 use crate::reply::GateInfo;
 use crate::task::Finish;
 use crate::{BoxError, Connection, Error, Node, Result, Target};
+
+/// A gate begun within 30 s of a promotion expires 60 s after it. With this much time left, a
+/// rebuild might gain nothing, and would be due again at once.
+const PROBATION: Range<Duration> = Duration::from_secs(30)..Duration::from_secs(61);
 
 /// The Bloom filter of the ids that exist under a prefix, on every primary of a target.
 ///
@@ -149,6 +154,7 @@ impl Gate {
             match info.open_reason {
                 Some(reason) => Some(Rebuild::Open(reason)),
                 None if info.slots < node.slot_count() => Some(Rebuild::Resharded),
+                None if PROBATION.contains(&info.expires_in) => None,
                 None => (info.expires_in <= margin).then_some(Rebuild::Expiring),
             }
         };
