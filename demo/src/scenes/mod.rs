@@ -1,0 +1,45 @@
+//! The scenes, a file for each kind of failure.
+
+mod avalanche;
+mod breakdown;
+mod outage;
+mod penetration;
+
+use anyhow::Result;
+use clap::ValueEnum;
+
+use crate::stage::Stage;
+
+const WITHOUT: &str = "without Guard";
+
+#[derive(Clone, Copy, ValueEnum)]
+pub enum Scene {
+    /// A crowd reads one id that has no row
+    Absent,
+    /// A flood of random ids that have no row
+    Flood,
+    /// A crowd reads a hot key as it expires
+    Hot,
+    /// Keys that were written together expire
+    Jitter,
+    /// The cache starts empty
+    Cold,
+    /// The database fails and recovers
+    Breaker,
+    /// Redis is killed and comes back
+    Outage,
+}
+
+impl Scene {
+    pub async fn play(self, stage: &Stage) -> Result<()> {
+        match self {
+            Self::Absent => penetration::absent(stage).await,
+            Self::Flood => penetration::flood(stage).await,
+            Self::Hot => breakdown::hot(stage).await,
+            Self::Jitter => avalanche::jitter(stage).await,
+            Self::Cold => avalanche::cold(stage).await,
+            Self::Breaker => avalanche::breaker(stage).await,
+            Self::Outage => outage::outage(stage).await,
+        }
+    }
+}

@@ -1,0 +1,91 @@
+//! The demo on SQLite. Counts are checked; latencies are not.
+
+mod support;
+
+use std::io::{BufRead, BufReader};
+use std::process::Command;
+
+use support::{assert_table_dropped, demo, play, row};
+
+#[test]
+fn every_scene_shows_guard_sparing_the_database() {
+    let output = play(&mut demo(&[]));
+    for (scene, label) in [
+        ("absent", "NULL marker"),
+        ("hot", "WAIT 5s"),
+        ("hot", "STALE 1m"),
+    ] {
+        assert_eq!(row(&output, scene, label), [1_000, 1, 1, 0], "{output}");
+    }
+    assert_eq!(row(&output, "absent", "without Guard")[1], 1_000);
+    assert!(
+        row(&output, "flood", "gate, ERROR 0.01")[1] < 150,
+        "{output}"
+    );
+    assert_eq!(row(&output, "jitter", "JITTER 5s")[1], 1_000, "{output}");
+    assert_eq!(
+        row(&output, "cold", "MAXLOADS 16"),
+        [2_500, 2_500, 16, 0],
+        "{output}"
+    );
+    assert_eq!(
+        row(&output, "breaker", "STALE 1m BREAKER 50%")[3],
+        0,
+        "{output}"
+    );
+    assert!(
+        row(&output, "outage", "Rust client, cap 16")[2] <= 16,
+        "{output}"
+    );
+}
+
+#[tokio::test]
+async fn an_interrupted_demo_drops_its_table() {
+    let scratch = tempfile::tempdir().expect("a directory");
+    let url = format!(
+        "sqlite:{}?mode=rwc",
+        scratch.path().join("user.db").display()
+    );
+    let mut running = demo(&["--database", &url, "jitter"])
+        .spawn()
+        .expect("run the demo");
+    let mut output = BufReader::new(running.stdout.take().expect("a pipe")).lines();
+    let first_line = output.next().expect("a line").expect("text");
+
+    let interrupt = format!("kill -INT {}", running.id());
+    assert!(
+        Command::new("sh")
+            .args(["-c", &interrupt])
+            .status()
+            .expect("run sh")
+            .success()
+    );
+    assert!(!running.wait().expect("an exit status").success());
+    assert_table_dropped(&url, &first_line).await;
+}
+
+#[test]
+fn no_message_shows_a_password() {
+    let closed = guard_testkit::Port::reserve();
+    let authority = format!("guard:hunter2@127.0.0.1:{}", closed.number());
+    for url in [
+        &format!("postgres://{authority}/guard"),
+        &format!("postgres://{authority}x/guard"),
+        &format!("mysql://{authority}/guard?ssl-mode=bogus"),
+        &format!("oracle://{authority}/guard"),
+        &authority,
+    ] {
+        for arguments in [&["absent"][..], &["--help"], &[url.as_str()]] {
+            let output = demo(arguments)
+                .env("DATABASE_URL", url)
+                .output()
+                .expect("run the demo");
+            assert_eq!(output.status.success(), arguments == ["--help"], "{url}");
+            let printed = [output.stdout, output.stderr].concat();
+            assert!(
+                !String::from_utf8_lossy(&printed).contains("hunter2"),
+                "{url} {arguments:?}"
+            );
+        }
+    }
+}
