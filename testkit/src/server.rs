@@ -315,6 +315,12 @@ impl Server {
         self.process.as_ref().expect("a running server")
     }
 
+    fn is_alive(&mut self) -> bool {
+        self.process
+            .as_mut()
+            .is_some_and(|process| process.exit_status().is_none())
+    }
+
     fn log_file(&self) -> PathBuf {
         self.dir().join("server.log")
     }
@@ -382,6 +388,9 @@ impl Drop for Server {
                 self.address(),
                 lines[lines.len() - shown..].join("\n")
             );
+        } else if env::wrapper().is_some() && self.is_alive() {
+            // Valgrind looks for leaks only when the process exits by itself.
+            self.stop();
         } else {
             self.kill();
         }

@@ -66,6 +66,19 @@ fn a_gate_stays_open_after_its_primary_was_a_replica() {
     assert!(rejects(&first, "user:absent"));
 }
 
+/// The old primary may still be taking inserts that the new gate will never hear of.
+#[test]
+fn a_gate_built_just_after_a_promotion_expires_within_a_minute() {
+    let old = Server::start();
+    let new = old.replica();
+    new.ok("REPLICAOF NO ONE");
+    for (server, is_short_lived) in [(&new, true), (&old, false)] {
+        seal_gate(server);
+        let expires_in_ms = server.run("GUARD.GATE INFO user:")["expires_in_ms"].int();
+        assert_eq!(expires_in_ms <= 60_000, is_short_lived, "{expires_in_ms}");
+    }
+}
+
 #[test]
 fn lag_fences_an_invalidation_that_only_the_old_primary_saw() {
     let old = Server::start();
