@@ -12,9 +12,11 @@ use std::sync::{Arc, Mutex};
 use crate::lock;
 
 pub(crate) struct Turns<V> {
-    /// Each key's line, and how many stand in it.
-    lines: Mutex<HashMap<Vec<u8>, (Arc<Line<V>>, usize)>>,
+    lines: Mutex<HashMap<Vec<u8>, Occupied<V>>>,
 }
+
+/// A line, and how many stand in it.
+type Occupied<V> = (Arc<Line<V>>, usize);
 
 struct Line<V> {
     rounds: AtomicU64,

@@ -13,9 +13,11 @@ use crate::reply::Fields;
 use crate::task::{Task, spawn_cleanup};
 
 /// When a load is slow enough to look up its policy's `HOLD`.
-const FIRST_RENEWAL: Duration = Duration::from_millis(50);
+const SLOW_LOAD: Duration = Duration::from_millis(50);
 /// For a user who may not look it up.
 const ASSUMED_HOLD: Duration = Duration::from_secs(1);
+/// A batch's keys nearly always share a policy, so a few speak for all.
+const HOLD_SAMPLE: usize = 4;
 
 pub(super) struct Lease {
     pub id: LeaseId,
@@ -42,20 +44,6 @@ impl LeaseId {
         Ok(self.router.query::<String>(&self.key, command).await? == "OK")
     }
 
-    async fn renew(self, hold: Option<Duration>) {
-        let renew = self.command("GUARD.RENEW");
-        let mut pause = hold.map(|hold| hold / 3);
-        loop {
-            sleep(pause.unwrap_or(FIRST_RENEWAL)).await;
-            if let Ok(false) = self.send(&renew).await {
-                return;
-            }
-            if pause.is_none() {
-                pause = Some(self.time_left().await.unwrap_or(ASSUMED_HOLD) / 3);
-            }
-        }
-    }
-
     async fn time_left(&self) -> Option<Duration> {
         let explain = cmd("GUARD.EXPLAIN").arg(&self.key).take();
         let explained: Fields = self.router.query(&self.key, &explain).await.ok()?;
@@ -80,10 +68,8 @@ impl Lease {
 
     /// Renews until the task is dropped. It is a task so that a busy loader cannot hold it up.
     pub fn renew_all(leases: &[Self], hold: Option<Duration>) -> Task {
-        let renewals: Vec<_> = leases.iter().map(|l| l.id.clone().renew(hold)).collect();
-        Task::spawn(async {
-            join_all(renewals).await;
-        })
+        let leases = leases.iter().map(|lease| lease.id.clone()).collect();
+        Task::spawn(renew(leases, hold))
     }
 
     pub async fn fail(self) {
@@ -117,5 +103,25 @@ impl Drop for Lease {
                 connection.recycle();
             }
         });
+    }
+}
+
+async fn renew(mut leases: Vec<LeaseId>, hold: Option<Duration>) {
+    let hold = match hold {
+        Some(hold) => hold,
+        None => {
+            sleep(SLOW_LOAD).await;
+            let sample = leases.iter().take(HOLD_SAMPLE).map(LeaseId::time_left);
+            let shortest = join_all(sample).await.into_iter().flatten().min();
+            shortest.unwrap_or(ASSUMED_HOLD)
+        }
+    };
+    while !leases.is_empty() {
+        sleep(hold / 3).await;
+        let renewals = leases.into_iter().map(|lease| async {
+            let renewed = lease.send(&lease.command("GUARD.RENEW")).await;
+            (!matches!(renewed, Ok(false))).then_some(lease)
+        });
+        leases = join_all(renewals).await.into_iter().flatten().collect();
     }
 }

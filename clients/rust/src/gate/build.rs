@@ -133,7 +133,7 @@ async fn abort(feed: Feed) {
         let abort = filter.command("ABORT", &feed.prefix);
         connection.query::<()>(&abort).await
     };
-    let outcomes = join_all(feed.filters.iter().map(|filter| abort_one(filter))).await;
+    let outcomes = join_all(feed.filters.iter().map(abort_one)).await;
     for error in outcomes.into_iter().filter_map(Result::err) {
         log::debug!("could not abort a gate's build: {error}");
     }

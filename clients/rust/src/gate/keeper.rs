@@ -1,6 +1,6 @@
 //! Keeps a gate built, in the background.
 
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use futures_util::stream::BoxStream;
 use tokio::sync::watch;
@@ -9,7 +9,8 @@ use super::Gate;
 use crate::task::Task;
 use crate::{BoxError, Error, Result};
 
-/// A scan that keeps failing must not become a load on the origin.
+/// Pauses grow, up to this, so that a scan that keeps failing or a gate that keeps opening does not
+/// have the origin scanned all the time.
 const MAX_PAUSE: Duration = Duration::from_secs(300);
 
 /// Rebuilds a gate whenever it needs it, until this is dropped.
@@ -41,7 +42,7 @@ impl Gate {
             let prefix = self.prefix.escape_ascii().to_string();
             let mut pause = interval;
             loop {
-                let mut scanned = false;
+                let (began, mut scanned) = (Instant::now(), false);
                 let outcome = async {
                     if let Some(reason) = self.needs_rebuild().await? {
                         let scan = || {
@@ -64,7 +65,7 @@ impl Gate {
                     }
                     Ok(()) => {
                         report.send_replace(Some(Ok(())));
-                        pause = interval;
+                        pause = began.elapsed().min(MAX_PAUSE).max(interval);
                     }
                 }
                 tokio::time::sleep(pause).await;

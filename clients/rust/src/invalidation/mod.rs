@@ -152,7 +152,7 @@ impl Invalidations {
                 self.settle(&key).await;
             };
             stream::iter(keys)
-                .for_each_concurrent(CONCURRENCY, |key| settle(key))
+                .for_each_concurrent(CONCURRENCY, settle)
                 .await;
             self.sweep().await;
 

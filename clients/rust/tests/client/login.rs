@@ -114,11 +114,15 @@ async fn tls_works_with_the_right_certificates_only() {
 #[tokio::test(flavor = "multi_thread")]
 async fn tls_and_a_login_reach_every_node_of_a_cluster() {
     let (builder, trust) = tls();
-    let cluster = Cluster::start_with(&builder.config(APP_USER), false);
+    let mut cluster = Cluster::start_with(&builder.config(APP_USER), false);
     let listeners: Vec<_> = cluster.nodes.iter().map(listen_with_tls).collect();
-    for node in &cluster.nodes {
+    for node in &mut cluster.nodes {
+        // Redis 7.0 chooses the port that it announces only when it starts.
         node.ok("CONFIG SET tls-cluster yes");
+        node.ok("CONFIG REWRITE");
+        node.restart();
     }
+    cluster.wait_for_owner(0, 0);
     let target = trust(listeners[0].1.clone())
         .username("app")
         .password("s3cret");

@@ -57,7 +57,9 @@ async fn a_pending_invalidation_reaches_the_primary_that_sentinel_promotes() {
     set.servers[1].catch_up_with(&set.servers[0]);
     set.servers[0].kill();
     client.invalidate("k").await.unwrap_err();
-    wait_until("the retry", || cached(&set.servers[1], "k") != "hit 1");
+    let flushed = tokio::time::timeout(PATIENCE, client.flush_invalidations());
+    flushed.await.unwrap();
+    assert_eq!(cached(&set.servers[1], "k"), "miss");
     wait_for_fills(&client, &set.servers[1], "after");
 }
 
