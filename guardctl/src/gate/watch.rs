@@ -22,8 +22,7 @@ pub struct Watch<'a> {
     fleet: Fleet,
     top_up: Option<TopUp<'a>>,
     output: Output,
-    /// How long the last gate had to live when it was sealed.
-    lifetime: Option<Duration>,
+    has_built: bool,
     next_build: Instant,
     backoff: Duration,
     last_error: Option<String>,
@@ -36,7 +35,7 @@ impl<'a> Watch<'a> {
             fleet,
             top_up,
             output,
-            lifetime: None,
+            has_built: false,
             next_build: Instant::now(),
             backoff: Duration::ZERO,
             last_error: None,
@@ -55,7 +54,7 @@ impl<'a> Watch<'a> {
                 Err(error) => match Exit::of(&error) {
                     Exit::Interrupted => break,
                     // What has never worked is more likely a mistake than an outage.
-                    exit if self.lifetime.is_none() && exit != Exit::Busy => return Err(error),
+                    exit if !self.has_built && exit != Exit::Busy => return Err(error),
                     _ => self.report(&error),
                 },
             }
@@ -63,7 +62,7 @@ impl<'a> Watch<'a> {
                 self.report(&error);
             }
         }
-        if self.top_up.is_some() && self.lifetime.is_some() {
+        if self.top_up.is_some() && self.has_built {
             self.drop_gate("nothing will top it up any more").await?;
         }
         Ok(Exit::Success)
@@ -89,7 +88,7 @@ impl<'a> Watch<'a> {
         // A gate that keeps opening must not keep the origin scanning all the time.
         self.next_build = Instant::now() + self.backoff.max(started.elapsed().min(LONGEST_BACKOFF));
         let sealed = built?;
-        self.lifetime = Some(Duration::from_millis(sealed.expires_in_ms));
+        self.has_built = true;
         self.log(Event::Sealed(sealed));
         self.forget_missed_ids();
         Ok(())
@@ -103,11 +102,9 @@ impl<'a> Watch<'a> {
             top_up.round(&gate, None).await?;
         }
         discovered?;
-        let Some(lifetime) = self.lifetime else {
+        if !self.has_built {
             return Ok(Some("the watch has started".to_owned()));
-        };
-        // Judged by --ttl, the short-lived gate after a failover would be rebuilt on every round.
-        let gate = gate.ttl(lifetime);
+        }
         Ok(gate.needs_rebuild().await?.map(|reason| reason.to_string()))
     }
 
