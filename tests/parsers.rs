@@ -80,7 +80,10 @@ fn policy_options() -> impl Strategy<Value = Vec<[String; 2]>> {
 }
 
 fn prefix() -> impl Strategy<Value = Vec<u8>> {
-    prop_oneof![bytes(), r#"[a:;" \\x0]{0,5}|ttl|MATCH"#.prop_map(Vec::from)]
+    prop_oneof![
+        bytes(),
+        r#"[a:;"'*# \\x0]{0,5}|ttl|MATCH"#.prop_map(Vec::from)
+    ]
 }
 
 fn header() -> impl Strategy<Value = Header> {

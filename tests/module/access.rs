@@ -37,12 +37,13 @@ fn commands_are_in_the_categories_of_their_native_kin() {
             "get setj del stats policy|get policy|list gate|info",
         ),
     ] {
-        let members = guard.run(format!("ACL CAT {category}"));
+        // ACL CAT lists no module command on Redis 7.
         let is_member = |name: &str| {
-            members
+            let info = guard.run(format!("COMMAND INFO guard.{name}"));
+            info[0][6]
                 .items()
                 .iter()
-                .any(|item| *item == format!("guard.{name}"))
+                .any(|item| *item == format!("@{category}"))
         };
         for name in inside.split(' ') {
             assert!(is_member(name), "{name} is not in @{category}");

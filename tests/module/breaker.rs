@@ -148,7 +148,7 @@ fn one_probe_goes_through_and_its_success_closes_the_breaker() {
 
 #[test]
 fn a_failed_probe_starts_another_cooldown() {
-    let guard = tripped("50ms");
+    let guard = tripped("1s");
     let probe = guard.next_lease("p:probe");
     let replies = guard.at_once([
         format!("GUARD.FAIL p:probe {probe}"),

@@ -48,6 +48,7 @@ fn policies_in_the_file_equal_those_set_by_command() {
         format!("guard.policies '{EXAMPLE}'"),
         format!("guard.policies   {}  \r", EXAMPLE.replace(' ', "\t")),
         format!("guard.policies {EXAMPLE} ;"),
+        format!("guard.policies {}", EXAMPLE.replace(" ;", ";")),
         format!("guard.policies other: TTL 1s\nguard.policies {EXAMPLE}"),
     ] {
         assert_eq!(policies(&Guard::with_config(&lines)), expected, "{lines}");
@@ -84,6 +85,34 @@ fn a_bad_policy_in_the_file_stops_start_up_and_is_named() {
 }
 
 #[test]
+fn a_line_that_would_silently_match_the_wrong_ids_is_refused() {
+    let guard = Guard::start();
+    for line in [
+        r"user: MATCH \w+;\d+ TTL 1m",
+        "user: MATCH '[0-9]+'",
+        "user:* TTL 1m",
+        "user: TTL 1m ; # ttl 5m",
+        "“user:” TTL 1m",
+        "a: TTL 1m ; \u{a0}user: TTL 1m",
+    ] {
+        let refusal = set_policies(&guard, line.as_bytes());
+        assert!(
+            refusal.error().contains("double quotes"),
+            "{line}: {refusal}"
+        );
+    }
+    assert_eq!(set_policies(&guard, br#""user:*" MATCH "\w+;\d+""#), "OK");
+    guard.lease("user:*a;1");
+    assert_eq!(guard.run("GUARD.GET user:*a"), "null invalid");
+}
+
+#[test]
+fn the_log_shows_the_policies_as_they_were_read() {
+    let guard = Guard::with_config(r#"guard.policies "user: MATCH \d+""#);
+    assert!(guard.server.log().contains("user: MATCH d+"));
+}
+
+#[test]
 fn config_set_replaces_all_policies_or_none() {
     let guard = Guard::with_policies(&["old: TTL 1h"]);
     let before = policies(&guard);
@@ -116,6 +145,7 @@ fn rewrite_keeps_policies_whatever_bytes_they_hold() {
         ";",
         "TTL",
         "match",
+        "user:*",
         "\"",
         "'",
         "#",

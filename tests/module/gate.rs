@@ -125,6 +125,18 @@ fn the_longest_prefix_judges_even_while_it_is_open() {
 }
 
 #[test]
+fn an_aborted_first_build_leaves_no_gate_to_shadow_a_shorter_prefix() {
+    let guard = Guard::start();
+    guard.seal_gate("p:", [1]);
+    guard.ok(format!(
+        "GUARD.GATE ABORT p:q: {}",
+        guard.begin_gate("p:q:")
+    ));
+    assert_eq!(guard.run("GUARD.GATE INFO p:q:"), Reply::Nil);
+    assert_eq!(guard.explain("p:q:1", "gate"), "reject");
+}
+
+#[test]
 fn ids_and_prefixes_are_any_bytes() {
     let guard = Guard::start();
     for prefix in [r"\xff\x00", r#""""#] {

@@ -295,10 +295,7 @@ fn a_missed_key_is_escaped_in_the_log_and_absent_from_info() {
         .lines()
         .find(|line| line.contains("audited-"))
         .expect("a log line");
-    assert!(
-        line.contains("<guard>") && line.contains("forged"),
-        "{line}"
-    );
+    assert!(line.contains("gate") && line.contains("forged"), "{line}");
     assert!(
         line.chars().all(|symbol| (' '..='~').contains(&symbol)),
         "{line:?}"

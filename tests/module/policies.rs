@@ -116,6 +116,7 @@ fn match_must_cover_the_whole_id() {
         (r"\d+", "1 007", r"x1 1x -1 1\x0a \x0a1 ١"),
         ("a|ab", "a ab", "abc ba b"),
         ("(?m)^a$", "a", r"a\x0ab b\x0aa"),
+        ("(?x)a#comment", "a", "ab"),
         (".{2}", r"ab \xff\x00 \x0a\x0a é", "a abc"),
         (r"(?u)\w", "a é", r"\xff ab"),
     ] {
