@@ -19,6 +19,7 @@ install: tools ## Put the starter in the local Maven repository
 	$(mvn) --quiet install
 
 example: install ## Run the example service on port 8080, with its own Redis and MySQL
+	rm -rf example/target
 	$(mvn) --quiet --file example package
 	GUARD_SERVER=$(GUARD_SERVER) $(root)/scripts/with-databases example/run
 

@@ -1,5 +1,6 @@
 package dev.redisguard.spring;
 
+import java.util.function.Function;
 import dev.redisguard.spring.client.Keyspace;
 import dev.redisguard.spring.client.Lease;
 import dev.redisguard.spring.client.Threads;
@@ -69,7 +70,7 @@ final class GuardCache implements Cache {
     @Override
     public CompletableFuture<?> retrieve(Object id) {
         Call call = newCall();
-        return CompletableFuture.supplyAsync(() -> peek(call, id, null), threads.callbacks());
+        return CompletableFuture.supplyAsync(() -> peek(call, id, null), threads.reads()).thenApplyAsync(Function.identity(), threads.callbacks());
     }
 
     @Override

@@ -1,6 +1,9 @@
 package dev.redisguard.spring;
 
 import org.springframework.beans.factory.BeanFactory;
+import org.springframework.beans.factory.SmartInitializingSingleton;
+import org.springframework.core.PriorityOrdered;
+import org.springframework.cache.interceptor.CacheAspectSupport;
 import org.springframework.beans.factory.config.BeanPostProcessor;
 import org.springframework.cache.interceptor.BeanFactoryCacheOperationSourceAdvisor;
 import org.springframework.cache.interceptor.CacheInterceptor;
@@ -9,12 +12,29 @@ import org.springframework.transaction.ConfigurableTransactionManager;
 import org.springframework.transaction.PlatformTransactionManager;
 
 /** Fits Guard into what {@code @EnableCaching} and the transaction managers have set up. */
-public final class GuardPostProcessor implements BeanPostProcessor {
+public final class GuardPostProcessor implements BeanPostProcessor, PriorityOrdered, SmartInitializingSingleton {
 
     private final BeanFactory beans;
 
     public GuardPostProcessor(BeanFactory beans) {
         this.beans = beans;
+    }
+
+    /** Ahead of the auto-proxy creator, which makes the interceptor as soon as it is registered itself. */
+    @Override
+    public int getOrder() {
+        return Ordered.LOWEST_PRECEDENCE;
+    }
+
+    /** Spring's own interceptor would store every miss without a lease, so it must not be left in charge. */
+    @Override
+    public void afterSingletonsInstantiated() {
+        for (CacheAspectSupport aspect : beans.getBeanProvider(CacheAspectSupport.class)) {
+            if (!(aspect instanceof GuardCacheInterceptor)) {
+                throw new GuardException("Guard cannot take the place of " + aspect.getClass().getName()
+                        + ". Use @EnableCaching in its default proxy mode, or set guard.enabled=false.");
+            }
+        }
     }
 
     @Override

@@ -64,7 +64,7 @@ final class Lookup {
             readAsync(result);
         } else {
             // The method must stay on the transaction's thread.
-            result.complete(get(false));
+            result.completeAsync(() -> get(false), Runnable::run);
         }
         return result;
     }
@@ -156,7 +156,7 @@ final class Lookup {
 
     private void readAsync(CompletableFuture<ValueWrapper> result) {
         Threads threads = cache.threads();
-        CompletableFuture.supplyAsync(this::start, threads.callbacks())
+        CompletableFuture.supplyAsync(this::start, threads.reads())
                 .thenCompose(Function.identity())
                 .thenAcceptAsync(read -> acceptAsync(read, result), threads.callbacks())
                 .exceptionallyAsync(

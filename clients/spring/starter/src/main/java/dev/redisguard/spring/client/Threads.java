@@ -25,6 +25,7 @@ public final class Threads {
     private final ScheduledThreadPoolExecutor deadlines = timer("guard-deadline-", 1);
     private final ScheduledThreadPoolExecutor roundTrips = timer("guard-io-", ROUND_TRIP_THREADS);
     private final ExecutorService blocking = Executors.newCachedThreadPool(daemons("guard-worker-"));
+    private final ExecutorService reads = Executors.newFixedThreadPool(ROUND_TRIP_THREADS, daemons("guard-read-"));
     private final ForkJoinPool callbacks = callbackPool();
 
     /** For waits and loads. Leases and waiting connections bound their number. */
@@ -32,7 +33,12 @@ public final class Threads {
         return blocking;
     }
 
-    /** For asynchronous callers. It adds a thread when their callbacks join another future. */
+    /** For the first read of an asynchronous call. */
+    public Executor reads() {
+        return reads;
+    }
+
+    /** For completing the futures of asynchronous calls. It adds a thread when a callback joins another future. */
     public Executor callbacks() {
         return callbacks;
     }
@@ -63,7 +69,8 @@ public final class Threads {
     void close() {
         deadlines.shutdownNow();
         roundTrips.shutdownNow();
-        // The pools that callers depend on stay usable. Their threads are daemons, and end when idle.
+        reads.shutdown();
+        // Calls in flight still need the other two pools, whose threads end when idle.
     }
 
     private static ScheduledThreadPoolExecutor timer(String name, int threads) {
