@@ -91,7 +91,7 @@ impl Guard {
         while let Some(opened) = self.engine.gates.opened.pop() {
             log_opened(&opened);
         }
-        let must_sweep = self.engine.has_litter() && !server.writes_paused();
+        let must_sweep = self.may_sweep(server);
         let wanted = if must_sweep {
             Some(now)
         } else {
@@ -133,14 +133,25 @@ impl Guard {
                 (None, _) => {}
             }
         }
-        // The one write made outside a command. It may never happen during a pause.
-        if self.engine.has_litter() && !server.writes_paused() {
+        if self.may_sweep(server) {
             self.sweep(server, now);
         }
     }
 
+    /// Sweeping is the one write made outside a command. In a pause it would crash the server.
+    fn may_sweep(&self, server: &Server) -> bool {
+        let has_stranded = self
+            .cluster
+            .as_ref()
+            .is_some_and(|cluster| cluster.stranded.is_purging());
+        (has_stranded || self.engine.has_litter()) && !server.writes_paused()
+    }
+
     /// Deletes placeholders that no flight needs, so that the cap on flights bounds them too.
     fn sweep(&mut self, server: &mut Server, now: Ms) {
+        if let Some(cluster) = &mut self.cluster {
+            cluster.stranded.purge_some(server);
+        }
         let is_primary = server.flags().is_primary();
         for _ in 0..SWEEPS_PER_TICK {
             let Some(litter) = self.engine.next_litter() else {

@@ -2,6 +2,7 @@
 //! engine, applies the effect and replies.
 
 mod background;
+mod cluster;
 mod gate;
 mod inspect;
 mod keyspace;
@@ -10,14 +11,13 @@ mod read;
 mod replies;
 mod settings;
 mod table;
-mod topology;
 mod tree;
 mod usage;
 mod write;
 
 use std::rc::Rc;
 
-use self::{background::Waiting, replies::Replies, topology::Topology};
+use self::{background::Waiting, cluster::Cluster, replies::Replies};
 use crate::{
     engine::{Engine, Ms, gate::OpenReason},
     host::{self, Arg, Command, Event, Global, Info, Module, Server, Setting, Timer},
@@ -34,7 +34,7 @@ pub struct Guard {
     /// The one timer, and when it fires.
     timer: Option<(Ms, Timer)>,
     /// `None` outside a cluster.
-    topology: Option<Box<Topology>>,
+    cluster: Option<Box<Cluster>>,
 }
 
 /// A command that returns an error has changed nothing and sent no reply.
@@ -52,7 +52,7 @@ impl Module for Guard {
             replies: Rc::new(Replies::new(server)),
             waiting: Waiting::default(),
             timer: None,
-            topology: server.flags().is_cluster().then(Box::default),
+            cluster: server.flags().is_cluster().then(Box::default),
         }));
     }
 
@@ -81,13 +81,11 @@ impl Module for Guard {
         }
     }
 
-    fn cluster_command(subcommand: &[u8], argument: &[u8]) {
-        if let Some(topology) = GUARD
-            .lock()
-            .as_mut()
-            .and_then(|guard| guard.topology.as_mut())
+    fn cluster_command(args: [&[u8]; 3]) {
+        if let Some(mut guard) = GUARD.lock()
+            && let Some(cluster) = &mut guard.cluster
         {
-            topology.suspect(subcommand, argument, host::time());
+            cluster.doubt.suspect(args, host::time());
         }
     }
 

@@ -25,25 +25,10 @@ struct Lookup<'a> {
     value: &'a [u8],
 }
 
-impl<'a> Lookup<'a> {
-    #[inline(always)]
-    fn new(server: &'a Server, arg: &'a Arg) -> Result<Self> {
-        let name = key_name(arg)?;
-        let (found, value) = decode(server.read(arg));
-        check(name, &found)?;
-        Ok(Self {
-            arg,
-            name,
-            found,
-            value,
-        })
-    }
-}
-
 pub fn get(guard: &mut Guard, server: &mut Server, args: &[Arg]) -> Result<()> {
     let options = options::get(&args[1..])?;
-    let lookup = Lookup::new(server, &args[0])?;
     let now = host::command_time();
+    let lookup = guard.look_up(server, &args[0], now)?;
     if let Some(answer) = guard.engine.hit(lookup.name, &lookup.found, now) {
         guard.send(server, answer, &lookup, &options, now);
         return Ok(());
@@ -72,7 +57,7 @@ pub fn mget(guard: &mut Guard, server: &mut Server, args: &[Arg]) -> Result<()> 
     // Every key is checked before any is leased, so that an error changes nothing.
     let mut lookups = Vec::with_capacity(keys.len());
     for arg in keys {
-        lookups.push(Lookup::new(server, arg)?);
+        lookups.push(guard.look_up(server, arg, now)?);
     }
     let unusable = lookups
         .iter()
@@ -113,9 +98,8 @@ pub fn mget(guard: &mut Guard, server: &mut Server, args: &[Arg]) -> Result<()> 
 
 pub fn peek(guard: &mut Guard, server: &mut Server, args: &[Arg]) -> Result<()> {
     let key = keyspace::key(server, &args[0])?;
-    let lookup = Lookup::new(server, &args[0])?;
     let now = host::command_time();
-    guard.confirm_slot(server, key.name, now);
+    let lookup = guard.look_up(server, &args[0], now)?;
     match guard.engine.peek(key, &lookup.found, now) {
         Some(answer) => guard
             .replies
@@ -126,6 +110,23 @@ pub fn peek(guard: &mut Guard, server: &mut Server, args: &[Arg]) -> Result<()> 
 }
 
 impl Guard {
+    #[inline(always)]
+    fn look_up<'a>(&mut self, server: &'a Server, arg: &'a Arg, now: Ms) -> Result<Lookup<'a>> {
+        let name = key_name(arg)?;
+        let trusted = self.confirm_slot(server, name, now);
+        let (mut found, value) = decode(server.read(arg));
+        check(name, &found)?;
+        if !trusted && found.generation().is_some() && found.state(now) != State::Unusable {
+            found = Found::Damaged;
+        }
+        Ok(Lookup {
+            arg,
+            name,
+            found,
+            value,
+        })
+    }
+
     #[inline]
     fn miss(
         &mut self,
@@ -134,7 +135,6 @@ impl Guard {
         options: &ReadOptions,
         now: Ms,
     ) -> (Read, Effect) {
-        self.confirm_slot(server, lookup.name, now);
         let key = Key {
             db: server.db(),
             name: lookup.name,

@@ -21,6 +21,12 @@ pub fn slot_of(key: &[u8]) -> usize {
 #[derive(Clone, PartialEq, Eq)]
 pub struct SlotSet([u64; SLOTS / 64]);
 
+impl Default for SlotSet {
+    fn default() -> Self {
+        Self::NONE
+    }
+}
+
 impl SlotSet {
     pub const NONE: Self = Self([0; SLOTS / 64]);
     pub const ALL: Self = Self([u64::MAX; SLOTS / 64]);
@@ -35,6 +41,13 @@ impl SlotSet {
 
     pub fn remove(&mut self, slot: usize) {
         self.0[slot / 64] &= !(1 << (slot % 64));
+    }
+
+    pub fn iter(&self) -> impl Iterator<Item = usize> {
+        let words = (0..self.0.len()).filter(|&word| self.0[word] != 0);
+        words
+            .flat_map(|word| word * 64..(word + 1) * 64)
+            .filter(|&slot| self.contains(slot))
     }
 
     pub fn count(&self) -> usize {
@@ -72,7 +85,7 @@ impl Engine {
             return;
         }
         cluster.settled = settled;
-        for slot in (0..SLOTS).filter(|&slot| changed.contains(slot)) {
+        for slot in changed.iter() {
             cluster.changed_at[slot] = now;
         }
         self.gates.open_slots(&changed);

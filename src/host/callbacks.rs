@@ -162,12 +162,11 @@ pub(super) unsafe extern "C" fn on_any_command<M: Module>(
             let word = unsafe { api!(RedisModule_CommandFilterArgGet)(filter, position) };
             (!word.is_null()).then_some(Arg(word))
         };
-        if word(0).is_some_and(|name| name.as_ref().eq_ignore_ascii_case(b"cluster"))
-            && let Some(subcommand) = word(1)
-        {
+        if word(0).is_some_and(|name| name.as_ref().eq_ignore_ascii_case(b"cluster")) {
+            let args = [word(1), word(2), word(3)];
             M::cluster_command(
-                subcommand.as_ref(),
-                word(2).as_ref().map_or(&[], Arg::as_ref),
+                args.each_ref()
+                    .map(|arg| arg.as_ref().map_or(&[][..], Arg::as_ref)),
             );
         }
     });

@@ -17,6 +17,7 @@ macro_rules! api {
 mod alloc;
 mod blocking;
 mod callbacks;
+mod cluster;
 mod command;
 mod config;
 mod info;
@@ -59,8 +60,8 @@ pub trait Module: 'static {
     /// since a server is free to look for keys on an I/O thread.
     fn counted_keys(args: &[Arg]) -> usize;
     fn event(server: &mut Server, event: Event);
-    /// A client has sent `CLUSTER`. The server may yet refuse it, or put it off.
-    fn cluster_command(subcommand: &[u8], argument: &[u8]);
+    /// A client has sent `CLUSTER` with these first arguments. The server may yet refuse it.
+    fn cluster_command(args: [&[u8]; 3]);
     fn info(info: &mut Info);
     /// A callback panicked, and may have left its work half done.
     fn recover();

@@ -3,7 +3,7 @@
 use std::{
     cell::Cell,
     ffi::{CStr, CString},
-    ptr, slice,
+    ptr,
 };
 
 use redis_module::raw::{self, RedisModuleCtx, RedisModuleUser};
@@ -89,26 +89,6 @@ impl Server {
     pub fn writes_paused(&self) -> bool {
         // SAFETY: it takes no arguments.
         unsafe { api!(RedisModule_AvoidReplicaTraffic)() != 0 }
-    }
-
-    pub fn cluster_nodes(&self) -> Option<Vec<u8>> {
-        // SAFETY: the format names one C string. The reply's bytes are copied before it is freed.
-        unsafe {
-            let reply = api!(RedisModule_Call)(
-                self.context,
-                c"CLUSTER".as_ptr(),
-                c"c".as_ptr(),
-                c"NODES".as_ptr(),
-            );
-            if reply.is_null() {
-                return None;
-            }
-            let mut len = 0;
-            let text = api!(RedisModule_CallReplyStringPtr)(reply, &mut len);
-            let nodes = (!text.is_null()).then(|| slice::from_raw_parts(text.cast(), len).to_vec());
-            api!(RedisModule_FreeCallReply)(reply);
-            nodes
-        }
     }
 
     pub fn may_read(&self, key: &[u8]) -> bool {

@@ -1,0 +1,106 @@
+//! Keeps the engine told of which slots are settled on this cluster node.
+
+mod doubt;
+mod layout;
+mod stranded;
+
+use self::{
+    doubt::{Doubt, Tally},
+    layout::Layout,
+    stranded::Stranded,
+};
+use super::Guard;
+use crate::{
+    engine::{
+        Ms, SECOND,
+        slots::{SlotSet, slot_of},
+    },
+    host::Server,
+};
+
+/// Only a slot lost through gossip needs polling, and the server itself stops serving that one.
+const POLL_EVERY: Ms = SECOND;
+
+#[derive(Default)]
+pub struct Cluster {
+    pub doubt: Doubt,
+    pub stranded: Stranded,
+    layout: Layout,
+    /// When the layout was read. With `None`, it must be read before any slot is used.
+    checked_at: Option<Ms>,
+    all_disturbed: bool,
+}
+
+impl Guard {
+    /// Call before relying on the key's slot. Says whether an entry in the key can be trusted.
+    #[inline(always)]
+    pub(super) fn confirm_slot(&mut self, server: &Server, key: &[u8], now: Ms) -> bool {
+        self.check_slots_if(server, now, |cluster| {
+            cluster
+                .doubt
+                .slots()
+                .is_some_and(|slots| slots.contains(slot_of(key)))
+        });
+        self.cluster
+            .as_ref()
+            .is_none_or(|cluster| !cluster.stranded.may_include(key))
+    }
+
+    /// Call before relying on any slot.
+    pub(super) fn confirm_slots(&mut self, server: &Server, now: Ms) {
+        self.check_slots_if(server, now, |cluster| cluster.doubt.slots().is_some());
+    }
+
+    pub(super) fn poll_slots(&mut self, server: &Server, now: Ms) {
+        self.check_slots_if(server, now, |cluster| {
+            cluster.doubt.slots().is_some()
+                || cluster
+                    .checked_at
+                    .is_some_and(|at| now.abs_diff(at) >= POLL_EVERY)
+        });
+    }
+
+    pub(super) fn distrust_slots(&mut self, all_disturbed: bool) {
+        if let Some(cluster) = &mut self.cluster {
+            cluster.checked_at = None;
+            cluster.all_disturbed |= all_disturbed;
+        }
+    }
+
+    #[inline(always)]
+    fn check_slots_if(
+        &mut self,
+        server: &Server,
+        now: Ms,
+        in_doubt: impl FnOnce(&Cluster) -> bool,
+    ) {
+        if self
+            .cluster
+            .as_deref()
+            .is_some_and(|cluster| cluster.checked_at.is_none() || in_doubt(cluster))
+        {
+            self.check_slots(server, now);
+        }
+    }
+
+    #[cold]
+    fn check_slots(&mut self, server: &Server, now: Ms) {
+        let Some(cluster) = &mut self.cluster else {
+            return;
+        };
+        let named = cluster.doubt.resolve(Tally::read(), now);
+        let layout = Layout::parse(&server.cluster_nodes());
+        let disturbed = if std::mem::take(&mut cluster.all_disturbed) {
+            &SlotSet::ALL
+        } else {
+            &named.slots
+        };
+        self.engine
+            .update_slots(layout.settled.clone(), disturbed, now);
+        cluster
+            .stranded
+            .update(&named.aborted, &cluster.layout, &layout);
+        (cluster.layout, cluster.checked_at) = (layout, Some(now));
+        self.schedule(server, now);
+    }
+}
