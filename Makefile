@@ -63,6 +63,7 @@ fuzz: ## Fuzz the parsers
 lint: ## Check the Rust code and the scripts
 	@scripts/need cc libclang rustfmt clippy shellcheck
 	cargo fmt --all --check
+	cargo fmt --manifest-path fuzz/Cargo.toml --check
 	cargo clippy --locked --workspace --all-targets -- -D warnings
 	shellcheck -x scripts/* .ci/run guardctl/dist.sh tests/data/write-format-1
 
