@@ -134,7 +134,7 @@ final class BatchLookup<K> {
         Map<String, Object> values = new HashMap<>();
         ids.forEach((key, id) -> {
             values.put(key, loaded.get(id));
-            new Lookup(cache, owner, key, type).fill(loaded.get(id), Runnable::run);
+            new Lookup(cache, owner, key, type).fill(loaded.get(id));
         });
         return values;
     }

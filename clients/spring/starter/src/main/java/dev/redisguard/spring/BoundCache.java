@@ -3,7 +3,6 @@ package dev.redisguard.spring;
 import java.lang.reflect.Type;
 import java.util.concurrent.Callable;
 import java.util.concurrent.CompletableFuture;
-import java.util.concurrent.Executor;
 import java.util.function.Consumer;
 import java.util.function.Supplier;
 import org.springframework.cache.Cache;
@@ -18,9 +17,6 @@ final class BoundCache implements Cache {
     private final Call call;
     private final Type type;
     private final boolean putsAreFills;
-
-    /** An asynchronous method may complete on an event loop, which a fill must not block. */
-    private volatile Executor sender = Runnable::run;
 
     BoundCache(GuardCache cache, Call call, Type type, boolean putsAreFills) {
         this.cache = cache;
@@ -62,7 +58,7 @@ final class BoundCache implements Cache {
 
     @Override
     public CompletableFuture<ValueWrapper> retrieve(Object id) {
-        sender = cache.threads().blocking();
+        call.endLeasesOn(cache.threads().blocking());
         return lookup(id).getAsync();
     }
 
@@ -84,7 +80,7 @@ final class BoundCache implements Cache {
         String key = cache.key(id);
         call.cancelRepeat(key);
         if (putsAreFills) {
-            new Lookup(cache, call, key, type).fill(value, sender);
+            new Lookup(cache, call, key, type).fill(value);
         } else {
             cache.put(call, key, value, type);
         }

@@ -4,6 +4,7 @@ import dev.redisguard.spring.client.Lease;
 import dev.redisguard.spring.client.Writes;
 import java.util.HashMap;
 import java.util.Map;
+import java.util.concurrent.Executor;
 import java.util.concurrent.Future;
 import java.util.function.Consumer;
 import java.util.function.Predicate;
@@ -33,6 +34,7 @@ final class Call {
     private Future<?> waiting;
     private boolean closed;
     private volatile Consumer<Runnable> invalidationObserver = invalidation -> {};
+    private volatile Executor leaseEnder = Runnable::run;
     private volatile boolean loaded;
     private volatile boolean distrusted;
 
@@ -103,7 +105,7 @@ final class Call {
         }
         if (!leases.isEmpty()) {
             boolean originFailed = failure != null && loaded && isOriginFailure.test(failure);
-            leases.values().forEach(originFailed ? Lease::fail : Lease::release);
+            endLease(() -> leases.values().forEach(originFailed ? Lease::fail : Lease::release));
         }
         repeats.values().forEach(Runnable::run);
     }
@@ -125,6 +127,15 @@ final class Call {
     /** Hands over the lease on a key, or null. */
     synchronized Lease disown(String key) {
         return closed ? null : leases.remove(key);
+    }
+
+    /** An asynchronous method may complete on an event loop, which must not be blocked. */
+    void endLeasesOn(Executor executor) {
+        leaseEnder = executor;
+    }
+
+    void endLease(Runnable ending) {
+        leaseEnder.execute(ending);
     }
 
     /** Makes a wait end with the call. */

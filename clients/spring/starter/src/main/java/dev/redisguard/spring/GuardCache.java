@@ -1,6 +1,5 @@
 package dev.redisguard.spring;
 
-import java.util.function.Function;
 import dev.redisguard.spring.client.Keyspace;
 import dev.redisguard.spring.client.Lease;
 import dev.redisguard.spring.client.Threads;
@@ -12,6 +11,7 @@ import java.util.Map;
 import java.util.concurrent.Callable;
 import java.util.concurrent.CompletableFuture;
 import java.util.function.Consumer;
+import java.util.function.Function;
 import java.util.function.Predicate;
 import java.util.function.Supplier;
 import org.apache.commons.logging.Log;
@@ -70,7 +70,8 @@ final class GuardCache implements Cache {
     @Override
     public CompletableFuture<?> retrieve(Object id) {
         Call call = newCall();
-        return CompletableFuture.supplyAsync(() -> peek(call, id, null), threads.reads()).thenApplyAsync(Function.identity(), threads.callbacks());
+        return CompletableFuture.supplyAsync(() -> peek(call, id, null), threads.reads())
+                .thenApplyAsync(Function.identity(), threads.callbacks());
     }
 
     @Override
@@ -94,7 +95,7 @@ final class GuardCache implements Cache {
             Lookup lookup = new Lookup(this, call, key(id), value == null ? null : value.getClass());
             ValueWrapper present = lookup.get(true);
             if (present == null) {
-                lookup.fill(value, Runnable::run);
+                lookup.fill(value);
             }
             return present;
         });

@@ -2,12 +2,12 @@ package dev.redisguard.spring;
 
 import org.springframework.beans.factory.BeanFactory;
 import org.springframework.beans.factory.SmartInitializingSingleton;
-import org.springframework.core.PriorityOrdered;
-import org.springframework.cache.interceptor.CacheAspectSupport;
 import org.springframework.beans.factory.config.BeanPostProcessor;
 import org.springframework.cache.interceptor.BeanFactoryCacheOperationSourceAdvisor;
+import org.springframework.cache.interceptor.CacheAspectSupport;
 import org.springframework.cache.interceptor.CacheInterceptor;
 import org.springframework.core.Ordered;
+import org.springframework.core.PriorityOrdered;
 import org.springframework.transaction.ConfigurableTransactionManager;
 import org.springframework.transaction.PlatformTransactionManager;
 
@@ -31,8 +31,9 @@ public final class GuardPostProcessor implements BeanPostProcessor, PriorityOrde
     public void afterSingletonsInstantiated() {
         for (CacheAspectSupport aspect : beans.getBeanProvider(CacheAspectSupport.class)) {
             if (!(aspect instanceof GuardCacheInterceptor)) {
-                throw new GuardException("Guard cannot take the place of " + aspect.getClass().getName()
-                        + ". Use @EnableCaching in its default proxy mode, or set guard.enabled=false.");
+                throw new GuardException(
+                        "Guard cannot take the place of " + aspect.getClass().getName()
+                                + ". Use @EnableCaching in its default proxy mode, or set guard.enabled=false.");
             }
         }
     }

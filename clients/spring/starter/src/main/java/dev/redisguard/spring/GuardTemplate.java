@@ -75,7 +75,7 @@ public final class GuardTemplate {
         cache.values().learn(type);
         Function<Call, T> load = owner -> {
             T value = owner.load(loader);
-            new Lookup(cache, owner, key, type).fill(value, Runnable::run);
+            new Lookup(cache, owner, key, type).fill(value);
             return value;
         };
         Call call = cache.newCall();

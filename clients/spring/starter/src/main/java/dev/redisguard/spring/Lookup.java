@@ -11,7 +11,6 @@ import java.lang.reflect.Type;
 import java.util.concurrent.CompletableFuture;
 import java.util.concurrent.CompletionException;
 import java.util.concurrent.ExecutionException;
-import java.util.concurrent.Executor;
 import java.util.function.Function;
 import org.apache.commons.logging.Log;
 import org.apache.commons.logging.LogFactory;
@@ -70,18 +69,18 @@ final class Lookup {
     }
 
     /** Publishes a loaded value, if the call has the lease. */
-    void fill(Object value, Executor sender) {
+    void fill(Object value) {
         byte[] bytes = cache.values().encode(value, type);
         Lease lease = call.disown(key);
         if (lease == null) {
             return;
         }
         if (call.isDistrusted() || call.isWithinWriteOf(cache)) {
-            lease.release();
+            call.endLease(lease::release);
         } else if (call.transaction != null) {
             call.transaction.fill(cache, key, lease, bytes);
         } else {
-            sender.execute(() -> lease.fill(bytes, System.nanoTime()));
+            call.endLease(() -> lease.fill(bytes, System.nanoTime()));
         }
     }
 

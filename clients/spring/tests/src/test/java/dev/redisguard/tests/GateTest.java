@@ -19,8 +19,8 @@ class GateTest {
 
     @BeforeEach
     void awaitGate() {
-        GatedIds.awaitSealed(SERVER);
         until(() -> APP.health().startsWith("UP"));
+        GatedIds.awaitSealed(SERVER);
     }
 
     @Test

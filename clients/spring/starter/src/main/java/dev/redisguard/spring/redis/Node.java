@@ -56,14 +56,13 @@ public final class Node {
     }
 
     public Feed track(String prefix, Feed.Listener listener) {
+        refuseDuringOutage();
         return driver.track(address, prefix, listener);
     }
 
     /** Takes a connection for the caller alone. */
     public Borrowed borrow() {
-        if (outage.get() != null) {
-            throw down();
-        }
+        refuseDuringOutage();
         Link link = spare.pollFirst();
         while (link != null && !link.isOpen()) {
             link = spare.pollFirst();
@@ -157,6 +156,12 @@ public final class Node {
     private void closeDedicated() {
         borrowed.forEach(Link::close);
         spare.forEach(Link::close);
+    }
+
+    private void refuseDuringOutage() {
+        if (outage.get() != null) {
+            throw down();
+        }
     }
 
     private RedisDownException down() {
