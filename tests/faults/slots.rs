@@ -1,6 +1,6 @@
 //! Slots that move. Every key here has the tag `{b}`, whose slot starts on node 0.
 
-use guard_testkit::{Cluster, Connection, Server};
+use guard_testkit::{Cluster, Connection, Server, wait_until};
 
 use crate::support::*;
 
@@ -78,6 +78,56 @@ fn an_aborted_migration_loses_no_id_and_no_invalidation() {
     assert_admits_new_id(source);
     assert_eq!(source.run("GUARD.GATE INFO user:")["reason"], "slots");
     assert_lag_fences(source, "{b}changed", snapshot);
+}
+
+/// An abort strands keys on the target, where no invalidation reaches them.
+fn assert_stranded_entries_stay_dead(plain_keys: usize, move_slot: impl Fn(&Cluster) -> bool) {
+    let cluster = Cluster::start();
+    let (source, target) = (&cluster.nodes[0], &cluster.nodes[1]);
+    let for_all_keys = |command: &'static str| {
+        (0..2500).map(move |id| command.replace('$', &format!("{{b}}{id}")))
+    };
+    cluster.begin_move(SLOT, 1);
+    let writes =
+        for_all_keys("GUARD.SETJ $ old").chain(for_all_keys("SET $:plain v").take(plain_keys));
+    let replies = target
+        .connect()
+        .pipeline(writes.flat_map(|write| ["ASKING".to_owned(), write]));
+    assert!(replies.iter().all(|reply| *reply == "OK"));
+    abort_move(&cluster, SLOT, 1);
+    source.connect().pipeline(for_all_keys("GUARD.DEL $"));
+    if !move_slot(&cluster) {
+        return;
+    }
+
+    for reply in target.connect().pipeline(for_all_keys("GUARD.PEEK $")) {
+        assert_eq!(reply, "miss");
+    }
+    wait_until("the slot to serve hits again", || {
+        target.ok("GUARD.SETJ {b}0 new");
+        target.run("GUARD.PEEK {b}0") == "hit new"
+    });
+}
+
+#[test]
+fn entries_stranded_by_an_abort_are_not_served_after_a_later_migration() {
+    assert_stranded_entries_stay_dead(1200, |cluster| {
+        cluster.move_slot(SLOT, 1);
+        assert_eq!(cluster.nodes[1].run("GET {b}7:plain"), "v");
+        true
+    });
+}
+
+#[test]
+fn entries_stranded_by_an_abort_are_not_served_after_a_later_atomic_migration() {
+    // Valkey 9.1 crashes, with or without the module, if it imports a slot in which it has keys.
+    assert_stranded_entries_stay_dead(0, |cluster| {
+        let target = &cluster.nodes[1];
+        wait_until("the entries to go", || {
+            !target.is_valkey() || target.run("DBSIZE") == 0
+        });
+        move_atomically(cluster, SLOT, 1)
+    });
 }
 
 #[test]
