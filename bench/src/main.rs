@@ -3,11 +3,13 @@
 //! A section is a function that fills a [`Report`], and panics if it cannot.
 
 mod behaviour;
+mod clients;
 mod host;
 mod output;
 mod raw;
 mod stats;
 mod system;
+mod worker;
 
 use std::error::Error;
 use std::panic::{AssertUnwindSafe, catch_unwind};
@@ -17,6 +19,7 @@ use std::time::Instant;
 use clap::Parser;
 use clap::builder::PossibleValuesParser;
 
+use clients::Fleet;
 use output::{Output, Report};
 
 type Section = (&'static str, fn(&mut Bench, &mut Report));
@@ -37,6 +40,12 @@ const SECTIONS: &[Section] = &[
     ("budget", behaviour::budget::budget),
     ("markers", behaviour::markers::markers),
     ("flights", behaviour::flights::flights),
+    ("sync", clients::sync::sync),
+    ("clients", clients::rates::clients),
+    ("flood", clients::rates::flood),
+    ("mix", clients::mix::mix),
+    ("herd", clients::herd::herd),
+    ("killed", clients::killed::killed),
 ];
 
 /// Measures Guard, saves each section's results, and redraws docs/benchmarks.md from all of them.
@@ -51,9 +60,14 @@ struct Options {
     /// Only check that the sections work, at a size whose figures mean nothing; implies --scratch
     #[arg(long)]
     smoke: bool,
+    /// Run only these contenders in the sections that use clients; implies --scratch
+    #[arg(long, value_delimiter = ',', value_parser = PossibleValuesParser::new(Fleet::ids()))]
+    only: Vec<String>,
     /// Run nothing, and redraw from the saved results
     #[arg(long, conflicts_with = "sections")]
     render: bool,
+    #[arg(long, hide = true, num_args = 2, value_names = ["CONTENDER", "PORT"])]
+    worker: Vec<String>,
 }
 
 #[derive(Clone, Copy)]
@@ -74,6 +88,7 @@ impl Size {
 /// What the sections of a run share.
 struct Bench {
     size: Size,
+    fleet: Fleet,
 }
 
 fn in_repository(path: &str) -> PathBuf {
@@ -82,13 +97,17 @@ fn in_repository(path: &str) -> PathBuf {
 
 fn main() -> Result<(), Box<dyn Error>> {
     let options = Options::parse();
-    if cfg!(debug_assertions) && !(options.scratch || options.smoke || options.render) {
+    if let [contender, port] = &options.worker[..] {
+        return Ok(worker::run(contender, port.parse()?)?);
+    }
+    let scratch = options.scratch || options.smoke || !options.only.is_empty();
+    if cfg!(debug_assertions) && !(scratch || options.render) {
         return Err(
             "a debug build is too slow for published figures: use --release or --scratch".into(),
         );
     }
     system::allow_many_files()?;
-    let output = Output::new(options.scratch || options.smoke)?;
+    let output = Output::new(scratch)?;
     let render = || output.render(SECTIONS.iter().map(|section| section.0));
     if options.render {
         return Ok(render()?);
@@ -99,7 +118,13 @@ fn main() -> Result<(), Box<dyn Error>> {
     } else {
         Size::Full
     };
-    let (mut bench, machine) = (Bench { size }, system::describe_machine());
+    let (mut bench, machine) = (
+        Bench {
+            size,
+            fleet: Fleet::new(options.only.clone()),
+        },
+        system::describe_machine(),
+    );
     let picked = |name: &str| {
         options.sections.is_empty() || options.sections.iter().any(|picked| picked == name)
     };
@@ -123,6 +148,8 @@ fn main() -> Result<(), Box<dyn Error>> {
             render()?;
         } else {
             failed.push(name);
+            // Its workers may be in the middle of a scenario.
+            bench.fleet.disband();
         }
     }
     println!("The results are in {}", output.page().display());

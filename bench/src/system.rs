@@ -1,7 +1,7 @@
 //! What Linux tells of a process and of the machine.
 
 use std::process::{Child, Command};
-use std::time::Duration;
+use std::time::{Duration, UNIX_EPOCH};
 use std::{fs, thread};
 
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
@@ -15,6 +15,11 @@ pub fn cpu_time(pid: u32) -> Duration {
         .and_then(|clock| clock.now())
         .expect("read a CPU clock")
         .into()
+}
+
+/// A clock that processes in every language share.
+pub fn now_micros() -> u64 {
+    UNIX_EPOCH.elapsed().expect("a time after 1970").as_micros() as u64
 }
 
 /// A memory figure of `/proc/PID/status` in bytes, while the process lives.

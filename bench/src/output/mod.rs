@@ -9,7 +9,7 @@ use std::io::{self, ErrorKind};
 use std::path::PathBuf;
 
 pub use markdown::section as to_markdown;
-pub use report::{Report, Scale};
+pub use report::{Report, Scale, show};
 
 use crate::in_repository;
 

@@ -1,0 +1,26 @@
+# `make bench ARGS=--help` lists the sections and options; docs/benchmarks.md gives the method.
+root := $(abspath ..)
+need := $(root)/scripts/need
+export PATH := $(shell $(need) --bin):$(PATH)
+mvn := mvn --batch-mode --quiet --file java
+starter := $(shell find $(addprefix $(root)/clients/spring/,pom.xml starter/pom.xml starter/src/main) -type f)
+
+.PHONY: bench build lint
+
+bench: build ## Run the sections named in ARGS, or all of them
+	$(root)/scripts/with-databases $(root)/target/release/guard-bench $(ARGS)
+
+build: java/target/worker.jar
+	@$(need) cc libclang go memcached
+	$(if $(GUARD_MODULE),,cargo build --release --package redis-guard)
+	cargo build --release --package guard-bench --package guardctl
+	cd go && go build -o target/worker .
+
+java/target/worker.jar: java/pom.xml $(shell find java/src -type f) $(starter)
+	$(MAKE) -C $(root)/clients/spring install
+	rm -f $@
+	$(mvn) package
+
+lint: java/target/worker.jar ## Check the workers: Java compiles with -Xlint -Werror, and the root lints Rust
+	@$(need) go
+	cd go && test -z "$$(gofmt -l . | tee /dev/stderr)" && go vet ./...

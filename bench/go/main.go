@@ -1,0 +1,124 @@
+// The worker for the peers written in Go. bench/src/worker/mod.rs describes its protocol.
+package main
+
+import (
+	"bufio"
+	"context"
+	"fmt"
+	"log"
+	"os"
+	"strconv"
+	"strings"
+	"sync"
+	"sync/atomic"
+	"time"
+)
+
+var ctx = context.Background()
+
+// A cache holds "no such row" as the empty string.
+type cache interface {
+	read(key string, ttl time.Duration, load func() (string, error)) (string, error)
+	invalidate(key string) error
+}
+
+type call struct {
+	due   time.Duration
+	write bool
+	id    int64
+}
+
+func main() {
+	contender, address := os.Args[1], "127.0.0.1:"+os.Args[2]
+	var cache cache
+	switch contender {
+	case "rockscache", "rockscache-strong":
+		cache = newRocks(address, contender == "rockscache-strong")
+	case "rueidisaside":
+		cache = newAside(address)
+	default:
+		log.Fatalf("no contender %s", contender)
+	}
+	fmt.Println("ready")
+
+	var planned *origin
+	var calls []call
+	lines := bufio.NewScanner(os.Stdin)
+	lines.Buffer(nil, 1<<26)
+	for lines.Scan() {
+		switch words := strings.Fields(lines.Text()); words[0] {
+		case "spin":
+			spin(cache, words[1:])
+		case "plan":
+			planned, calls = plan(words[1:])
+			fmt.Println("ready")
+		case "go":
+			replay(cache, planned, calls, time.UnixMicro(number(words[1])))
+		}
+	}
+}
+
+func spin(cache cache, words []string) {
+	ids, bytes, callers, duration := number(words[2]), int(number(words[3])), number(words[5]), micros(words[6])
+	origin := newOrigin(words[0], words[1], filler(bytes))
+	var next atomic.Int64
+	var running sync.WaitGroup
+	start := time.Now()
+	for range callers {
+		running.Go(func() {
+			for time.Since(start) < duration {
+				if value := must(origin.read(cache, (next.Add(1)-1)%ids)); len(value) != bytes {
+					log.Fatal("a wrong value")
+				}
+			}
+		})
+	}
+	running.Wait()
+	fmt.Println("done", next.Load(), origin.loads.Load(), time.Since(start).Microseconds())
+}
+
+func plan(words []string) (*origin, []call) {
+	source := clock
+	if words[2] == "sql" {
+		source = sql
+	}
+	var calls []call
+	for _, word := range words[5:] {
+		fields := strings.Split(word, ":")
+		calls = append(calls, call{micros(fields[0]), fields[1] == "w", number(fields[2])})
+	}
+	return newOrigin(words[0], words[1], source(micros(words[3]))), calls
+}
+
+func replay(cache cache, origin *origin, calls []call, start time.Time) {
+	outcomes := make([]string, len(calls))
+	var running sync.WaitGroup
+	for n, call := range calls {
+		time.Sleep(time.Until(start.Add(call.due)))
+		began := time.Now().UnixMicro()
+		running.Go(func() {
+			act := origin.read
+			if call.write {
+				act = origin.write
+			}
+			value, err := act(cache, call.id)
+			if err != nil {
+				value = "-1"
+			}
+			outcomes[n] = fmt.Sprintf("%d:%d:%s", began, time.Now().UnixMicro(), value)
+		})
+	}
+	running.Wait()
+	fmt.Println("done", origin.loads.Load(), strings.Join(outcomes, " "))
+}
+
+func number(text string) int64 { return must(strconv.ParseInt(text, 10, 64)) }
+
+func micros(text string) time.Duration { return time.Duration(number(text)) * time.Microsecond }
+
+func must[T any](value T, err error) T {
+	if err != nil {
+		log.Fatal(err)
+	}
+	return value
+}

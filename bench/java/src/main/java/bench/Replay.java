@@ -1,0 +1,68 @@
+package bench;
+
+import java.util.ArrayList;
+import java.util.Arrays;
+import java.util.List;
+import java.util.concurrent.ExecutionException;
+import java.util.concurrent.Future;
+import java.util.concurrent.LinkedBlockingQueue;
+import java.util.concurrent.ThreadPoolExecutor;
+import java.util.concurrent.TimeUnit;
+
+/** Calls made at their planned moments. */
+final class Replay {
+    /** A call that finds no free thread for this long fails, so that a backlog cannot grow for ever. */
+    private static final long QUEUE_MICROS = 1_000_000;
+
+    /** Kept between plans, so that no thread starts or ends while calls are timed. */
+    private static final ThreadPoolExecutor THREADS =
+            new ThreadPoolExecutor(1, 1, 0, TimeUnit.SECONDS, new LinkedBlockingQueue<>());
+
+    private record Call(long due, boolean write, long id) {}
+
+    private record Outcome(long began, long ended, String value) {}
+
+    private final Origin origin;
+    private final List<Call> calls;
+
+    Replay(String[] words) {
+        long micros = Long.parseLong(words[4]);
+        origin = new Origin(words[1], words[2], words[3].equals("sql") ? Database.source(micros) : Origin.clock(micros));
+        calls = Arrays.stream(words, 6, words.length)
+                .map(word -> word.split(":"))
+                .map(call -> new Call(Long.parseLong(call[0]), call[1].equals("w"), Long.parseLong(call[2])))
+                .toList();
+        int threads = Math.max(Integer.parseInt(words[5]), THREADS.getCorePoolSize());
+        THREADS.setMaximumPoolSize(threads);
+        THREADS.setCorePoolSize(threads);
+        THREADS.prestartAllCoreThreads();
+    }
+
+    String run(Rows rows, long start) throws InterruptedException, ExecutionException {
+        List<Future<Outcome>> running = new ArrayList<>();
+        for (Call call : calls) {
+            Origin.sleepUntil(start + call.due);
+            long began = Origin.now();
+            running.add(THREADS.submit(() -> make(rows, call, began)));
+        }
+        List<Outcome> outcomes = new ArrayList<>();
+        for (Future<Outcome> outcome : running) {
+            outcomes.add(outcome.get());
+        }
+        var done = new StringBuilder("done " + origin.loads);
+        outcomes.forEach(outcome -> done.append(" " + outcome.began + ":" + outcome.ended + ":" + outcome.value));
+        return done.toString();
+    }
+
+    private Outcome make(Rows rows, Call call, long began) {
+        String value = "-1";
+        try {
+            if (Origin.now() - began < QUEUE_MICROS) {
+                value = call.write ? origin.write(rows, call.id) : origin.read(rows, call.id);
+            }
+        } catch (RuntimeException e) {
+            System.err.println(e);
+        }
+        return new Outcome(began, Origin.now(), value);
+    }
+}

@@ -1,0 +1,93 @@
+//! Who competes.
+
+use std::process::Command;
+
+use crate::in_repository;
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Language {
+    Rust,
+    Go,
+    Java,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Kind {
+    GuardCommands,
+    GuardClient,
+    /// Guard's client with its local tier, whose hits may lag.
+    GuardLocal,
+    /// Every reader that misses loads.
+    Unprotected,
+    /// A peer whose waiters ask again after a pause.
+    Polls,
+    /// A peer whose waiters are woken by the server.
+    Notified,
+}
+
+pub struct Contender {
+    /// Its name in the worker protocol.
+    pub id: &'static str,
+    pub name: &'static str,
+    pub language: Language,
+    pub kind: Kind,
+}
+
+const fn contender(
+    id: &'static str,
+    name: &'static str,
+    language: Language,
+    kind: Kind,
+) -> Contender {
+    Contender {
+        id,
+        name,
+        language,
+        kind,
+    }
+}
+
+#[rustfmt::skip]
+pub const ALL: &[Contender] = &[
+    contender("guard-commands", "Guard commands", Language::Rust, Kind::GuardCommands),
+    contender("guard-client", "Guard Rust client", Language::Rust, Kind::GuardClient),
+    contender("guard-local", "Guard Rust client, local tier", Language::Rust, Kind::GuardLocal),
+    contender("guard-starter", "Guard Spring starter", Language::Java, Kind::GuardClient),
+    contender("plain", "plain GET and SET", Language::Rust, Kind::Unprotected),
+    contender("lock", "SET NX lock", Language::Rust, Kind::Polls),
+    contender("ifeq", "SET IFEQ lease", Language::Rust, Kind::Polls),
+    contender("memcached", "memcached meta", Language::Rust, Kind::Polls),
+    contender("rockscache", "rockscache†", Language::Go, Kind::Polls),
+    contender("rockscache-strong", "rockscache†, strong", Language::Go, Kind::Polls),
+    contender("rueidisaside", "rueidisaside", Language::Go, Kind::Notified),
+    contender("spring-stock", "Spring stock", Language::Java, Kind::Unprotected),
+    contender("spring-locking", "Spring locking", Language::Java, Kind::Polls),
+    contender("redisson", "Redisson", Language::Java, Kind::Notified),
+];
+
+impl Contender {
+    pub fn is_guard(&self) -> bool {
+        matches!(
+            self.kind,
+            Kind::GuardCommands | Kind::GuardClient | Kind::GuardLocal
+        )
+    }
+
+    /// Runs the worker that `bench/Makefile` built.
+    pub fn worker(&self, port: u16) -> Command {
+        let mut command = match self.language {
+            Language::Rust => Command::new(std::env::current_exe().expect("this program's path")),
+            Language::Go => Command::new(in_repository("bench/go/target/worker")),
+            Language::Java => Command::new("java"),
+        };
+        match self.language {
+            Language::Rust => command.arg("--worker"),
+            Language::Go => &mut command,
+            Language::Java => command
+                .args(["-Xmx512m", "-jar"])
+                .arg(in_repository("bench/java/target/worker.jar")),
+        };
+        command.args([self.id, &port.to_string()]);
+        command
+    }
+}

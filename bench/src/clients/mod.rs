@@ -1,0 +1,13 @@
+//! Scenarios that run against every contender, through worker processes.
+
+mod contender;
+mod process;
+mod team;
+
+pub mod herd;
+pub mod killed;
+pub mod mix;
+pub mod rates;
+pub mod sync;
+
+pub use team::Fleet;

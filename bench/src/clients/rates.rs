@@ -1,0 +1,210 @@
+//! How fast each contender serves hits, batches, misses and absent ids.
+
+use std::time::Duration;
+
+use super::contender::Language;
+use super::process::Spin;
+use super::team::{Team, fresh_name};
+use crate::behaviour::gate;
+use crate::output::{Report, Scale};
+use crate::stats::{interleave, median, paired_ratio};
+use crate::system::cpu_time;
+use crate::{Bench, Size};
+
+const HIT: Spin = Spin {
+    name: "hit",
+    ids: 1_000,
+    bytes: 100,
+    batch: 1,
+    time: Duration::from_millis(100),
+};
+/// More ids than any round reaches.
+const MISS: Spin = Spin {
+    ids: 1_000_000_000,
+    ..HIT
+};
+/// Each of Guard's clients, and the baseline on the same driver.
+const PAIRS: [(&str, &str); 2] = [("guard-client", "plain"), ("guard-starter", "spring-stock")];
+
+#[derive(Clone, Copy)]
+struct Sample {
+    thousands_per_second: f64,
+    server_ns: f64,
+    client_ns: f64,
+    loads_per_thousand: f64,
+}
+
+fn sample(team: &mut Team, spin: Spin) -> Option<Sample> {
+    let pids = [team.host().pid(), team.workers(1)[0].pid()];
+    let before = pids.map(cpu_time);
+    let spun = team.attempt(|team| team.workers(1)[0].spin(spin))?;
+    let per_read =
+        |side: usize| (cpu_time(pids[side]) - before[side]).as_nanos() as f64 / spun.reads;
+    Some(Sample {
+        thousands_per_second: spun.reads / spun.seconds / 1e3,
+        server_ns: per_read(0),
+        client_ns: per_read(1),
+        loads_per_thousand: 1e3 * spun.loads / spun.reads,
+    })
+}
+
+/// Spins until every id is cached, and a JVM for long enough to compile what it runs.
+fn warm(team: &mut Team, spin: Spin, jvm_time: Duration) {
+    for longer in [1, 2, 4, 8, 16, 32, 64] {
+        let pass = Spin {
+            batch: 1,
+            time: spin.time * longer,
+            ..spin
+        };
+        let spun = team.attempt(|team| team.workers(1)[0].spin(pass));
+        if spun.is_none_or(|spun| spun.reads >= spin.ids as f64) {
+            break;
+        }
+    }
+    if team.contender.language == Language::Java {
+        sample(
+            team,
+            Spin {
+                time: jvm_time,
+                ..spin
+            },
+        );
+    }
+}
+
+fn hits(
+    teams: &mut [&mut Team],
+    spin: Spin,
+    jvm_time: Duration,
+    rounds: usize,
+) -> Vec<Vec<Option<Sample>>> {
+    teams.iter_mut().for_each(|team| warm(team, spin, jvm_time));
+    let only_hits = |sample: &Sample| sample.loads_per_thousand == 0.0;
+    interleave(teams, rounds, |team, _| {
+        sample(team, spin).filter(only_hits)
+    })
+}
+
+/// A figure for each round; NaN for one that did not finish.
+fn each(samples: &[Option<Sample>], figure: fn(Sample) -> f64) -> Vec<f64> {
+    samples
+        .iter()
+        .map(|sample| sample.map_or(f64::NAN, figure))
+        .collect()
+}
+
+const COSTS: [&str; 3] = ["Thousands a second", "Server CPU, ns", "Client CPU, ns"];
+
+fn costs(samples: &[Option<Sample>]) -> [f64; 3] {
+    [
+        median(each(samples, |sample| sample.thousands_per_second)),
+        median(each(samples, |sample| sample.server_ns)),
+        median(each(samples, |sample| sample.client_ns)),
+    ]
+}
+
+pub fn clients(bench: &mut Bench, report: &mut Report) {
+    let size = bench.size;
+    let mut teams = bench.fleet.teams(|_| true);
+    let hits = hits(
+        &mut teams,
+        HIT,
+        Duration::from_millis(size.pick(100, 4_000)),
+        size.pick(1, 7),
+    );
+    let misses = interleave(&mut teams, size.pick(1, 7), |team, _| {
+        sample(
+            team,
+            Spin {
+                name: &fresh_name(),
+                ..MISS
+            },
+        )
+    });
+    for (title, samples) in [("Hit", &hits), ("Miss and fill", &misses)] {
+        report.table([title].into_iter().chain(COSTS));
+        for (team, samples) in teams.iter().zip(samples) {
+            report.row(team.contender.name, costs(samples));
+        }
+    }
+    let bars = teams
+        .iter()
+        .zip(&hits)
+        .map(|(team, hits)| (team.contender.name, costs(hits)[0]));
+    report.chart("Hits, thousands a second", Scale::Log, bars);
+
+    for (ours, baseline) in PAIRS {
+        let mut pair = bench
+            .fleet
+            .teams(|contender| contender.id == ours || contender.id == baseline);
+        if pair.len() == 2 {
+            against_baseline(&mut pair, size, report);
+        }
+    }
+}
+
+fn against_baseline(pair: &mut [&mut Team], size: Size, report: &mut Report) {
+    let (ours, baseline) = (pair[0].contender.name, pair[1].contender.name);
+    report.table(["Hits, thousand keys a second", ours, baseline, "Ratio"]);
+    let shapes = [
+        ("100 B", HIT, 21),
+        (
+            "10 KB",
+            Spin {
+                name: "large",
+                bytes: 10_000,
+                ..HIT
+            },
+            5,
+        ),
+        ("100 B, batches of 100", Spin { batch: 100, ..HIT }, 5),
+    ];
+    for (shape, (label, spin, rounds)) in shapes.into_iter().enumerate() {
+        let samples = hits(
+            pair,
+            spin,
+            Duration::from_millis(size.pick(100, 1_000)),
+            size.pick(3, rounds),
+        );
+        let rates = |side: usize| each(&samples[side], |sample| sample.thousands_per_second);
+        let ratio = paired_ratio(&rates(0), &rates(1));
+        report.row(label, [median(rates(0)), median(rates(1)), ratio]);
+        if shape == 0 {
+            report.at_least(&format!("Hit rate, {ours} ÷ {baseline}"), ratio, 0.9, "×");
+        }
+    }
+}
+
+pub fn flood(bench: &mut Bench, report: &mut Report) {
+    let size = bench.size;
+    let mut teams = bench
+        .fleet
+        .teams(|contender| !matches!(contender.id, "guard-local" | "rockscache-strong"));
+    let real_ids = size.pick(1_000, 100_000);
+    for team in teams.iter().filter(|team| team.contender.is_guard()) {
+        gate::build(&team.redis, "steady::absent", real_ids, 0.001, 0..real_ids);
+    }
+    let samples = interleave(&mut teams, size.pick(1, 5), |team, _| {
+        sample(
+            team,
+            Spin {
+                name: &format!("absent{}", fresh_name()),
+                bytes: 0,
+                ..MISS
+            },
+        )
+    });
+    report.table(
+        ["Absent id"]
+            .into_iter()
+            .chain(COSTS)
+            .chain(["Loads per 1,000 reads"]),
+    );
+    for (team, samples) in teams.iter().zip(&samples) {
+        let loads = median(each(samples, |sample| sample.loads_per_thousand));
+        report.row(
+            team.contender.name,
+            costs(samples).into_iter().chain([loads]),
+        );
+    }
+}
