@@ -6,7 +6,7 @@ use std::time::Duration;
 use guard_testkit::PATIENCE;
 
 use super::contender::Kind;
-use super::process::{Call, Origin};
+use super::process::{Call, Origin, Worker};
 use super::team::{Team, fresh_name};
 use crate::Bench;
 use crate::output::{Report, Scale};
@@ -14,9 +14,8 @@ use crate::stats::{least, median};
 use crate::system::now_micros;
 
 /// In milliseconds.
-fn replace_holder(team: &mut Team, patience: Duration) -> Option<f64> {
+fn replace_holder(team: &mut Team, mut holder: Worker, patience: Duration) -> Option<f64> {
     let (name, call) = (fresh_name(), [Call::default()]);
-    let mut holder = team.detach(2);
     let waiter = &mut team.workers(1)[0];
     holder.plan(&name, &Origin::Clock(Duration::from_secs(600)), &call)?;
     waiter.plan(&name, &Origin::Clock(Duration::ZERO), &call)?;
@@ -39,21 +38,25 @@ pub fn killed(bench: &mut Bench, report: &mut Report) {
     for team in
         fleet.teams(|contender| matches!(contender.kind, Kind::GuardCommands | Kind::GuardClient))
     {
-        let mut once = || team.attempt(|team| replace_holder(team, patience));
+        let mut once = || {
+            let holder = team.recruit();
+            team.attempt(|team| replace_holder(team, holder, patience))
+        };
         let delays: Option<Vec<_>> = (0..rounds).map(|_| once()).collect();
         ours.push((team.contender, delays.map_or(f64::NAN, median)));
     }
     // The peers only wait for a timeout, so they can do that together.
     let mut teams = fleet.teams(|contender| matches!(contender.kind, Kind::Polls | Kind::Notified));
-    teams.iter_mut().for_each(|team| _ = team.workers(2));
+    let holders: Vec<_> = teams.iter_mut().map(|team| team.recruit()).collect();
     let peers: Vec<_> = thread::scope(|scope| {
-        let wait = |team: &mut Team| {
-            let delay = team.attempt(|team| replace_holder(team, patience));
+        let wait = |team: &mut Team, holder| {
+            let delay = team.attempt(|team| replace_holder(team, holder, patience));
             (team.contender, delay.unwrap_or(f64::NAN))
         };
         let threads: Vec<_> = teams
             .into_iter()
-            .map(|team| scope.spawn(move || wait(team)))
+            .zip(holders)
+            .map(|(team, holder)| scope.spawn(move || wait(team, holder)))
             .collect();
         threads
             .into_iter()

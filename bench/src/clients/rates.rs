@@ -163,7 +163,7 @@ fn against_baseline(pair: &mut [&mut Team], size: Size, report: &mut Report) {
         let samples = hits(
             pair,
             spin,
-            Duration::from_millis(size.pick(100, 1_000)),
+            Duration::from_millis(size.pick(100, 200 * rounds as u64)),
             size.pick(3, rounds),
         );
         let rates = |side: usize| each(&samples[side], |sample| sample.thousands_per_second);

@@ -64,7 +64,8 @@ pub fn fresh_name() -> String {
 impl Team {
     fn new(contender: &'static Contender) -> Self {
         let redis = if contender.is_guard() {
-            Server::with_config("guard.policies brief:: TTL 2s JITTER 0")
+            // A herd of raw readers opens its connections all at once.
+            Server::with_config("tcp-backlog 4096\nguard.policies brief:: TTL 2s JITTER 0")
         } else {
             Server::builder().without_module().start()
         };
@@ -99,10 +100,11 @@ impl Team {
         &mut self.workers[..count]
     }
 
-    /// Takes the last of that many workers out of the team.
-    pub fn detach(&mut self, count: usize) -> Worker {
-        self.workers(count);
-        self.workers.remove(count - 1)
+    /// Starts a worker for the caller to keep, which has none of the threads or sockets of a herd.
+    pub fn recruit(&mut self) -> Worker {
+        self.workers.truncate(1);
+        self.workers(2);
+        self.workers.remove(1)
     }
 
     /// Runs a scenario. If it does not finish, the workers and their locks are removed.

@@ -77,7 +77,7 @@ pub struct Library(Client<Raw>);
 
 impl Library {
     pub async fn connect(port: u16, local_tier: bool) -> Result<Self> {
-        let mut builder = Client::builder(Target::new(&pool::url(port))?);
+        let mut builder = Client::builder(Target::new(pool::url(port))?);
         if local_tier {
             builder = builder.local_tier(LocalTier::new(128 << 20));
         }

@@ -11,7 +11,7 @@ import java.util.concurrent.TimeUnit;
 
 /** Calls made at their planned moments. */
 final class Replay {
-    /** A call that finds no free thread for this long fails, so that a backlog cannot grow for ever. */
+    /** Where calls outnumber threads, one fails after queueing this long, so that a backlog ends. */
     private static final long QUEUE_MICROS = 1_000_000;
 
     /** Kept between plans, so that no thread starts or ends while calls are timed. */
@@ -57,7 +57,7 @@ final class Replay {
     private Outcome make(Rows rows, Call call, long began) {
         String value = "-1";
         try {
-            if (Origin.now() - began < QUEUE_MICROS) {
+            if (calls.size() <= THREADS.getCorePoolSize() || Origin.now() - began < QUEUE_MICROS) {
                 value = call.write ? origin.write(rows, call.id) : origin.read(rows, call.id);
             }
         } catch (RuntimeException e) {
