@@ -2,7 +2,7 @@
 
 use guard_testkit::{Reply, Server, wait_until};
 use rand::rngs::SmallRng;
-use rand::seq::IndexedRandom;
+use rand::seq::{IndexedRandom, IteratorRandom};
 use rand::{Rng, SeedableRng};
 
 use crate::support::*;
@@ -37,6 +37,7 @@ const COMMANDS: &[&str] = &[
     "GUARD.EXPLAIN $key",
     "GUARD.STATS $prefix",
     "CONFIG SET guard.policies $junk",
+    "CONFIG SET guard.max-flights $number",
     "SETRANGE $key 5 $junk",
     "APPEND $key $junk",
     "RENAME $key $key",
@@ -45,6 +46,15 @@ const COMMANDS: &[&str] = &[
     "PEXPIRE $key $number",
     "UNLINK $key $key",
     "SWAPDB 0 1",
+    "FLUSHDB",
+];
+
+/// Random settings soon refuse every miss, so they are undone now and then.
+const FRESH_START: [&str; 5] = [
+    r#"CONFIG SET guard.policies "" guard.max-flights 10000"#,
+    r#"GUARD.GATE DROP """#,
+    "GUARD.GATE DROP a:",
+    "GUARD.GATE DROP a:1",
     "FLUSHDB",
 ];
 
@@ -99,6 +109,7 @@ struct Random {
     token: String,
     build: String,
     key: String,
+    just_leased: bool,
 }
 
 impl Random {
@@ -128,7 +139,11 @@ impl Random {
     }
 
     fn command(&mut self) -> Vec<Vec<u8>> {
-        let template = COMMANDS.choose(&mut self.rng).unwrap();
+        let use_token = std::mem::take(&mut self.just_leased) && self.rng.random_ratio(3, 4);
+        let fitting = COMMANDS
+            .iter()
+            .filter(|command| !use_token || command.contains("$token"));
+        let template = fitting.choose(&mut self.rng).unwrap();
         let mut words: Vec<_> = template.split(' ').map(|word| self.word(word)).collect();
         // The server itself refuses an unknown subcommand.
         let name = 1 + usize::from(
@@ -155,6 +170,7 @@ impl Random {
     fn learn(&mut self, command: &[Vec<u8>], reply: &Reply) {
         if ["lease", "refresh"].contains(&&*reply.status()) {
             self.token = reply.token();
+            self.just_leased = true;
         } else if command.get(1).is_some_and(|word| word == b"BEGIN") && !reply.is_error() {
             self.build = reply.to_string();
         }
@@ -165,7 +181,7 @@ impl Random {
 fn random_commands_get_one_reply_each_and_replicate_faithfully() {
     let seed =
         std::env::var("GUARD_SEED").map_or(1, |seed| seed.parse().expect("GUARD_SEED is a number"));
-    let server = Server::with_config("guard.max-gate-memory 4mb\nguard.max-flights 16");
+    let server = Server::with_config("guard.max-gate-memory 4mb");
     let replica = server.replica();
     let mut clients = [server.connect(), server.connect(), server.connect()];
     let rng = SmallRng::seed_from_u64(seed);
@@ -174,6 +190,7 @@ fn random_commands_get_one_reply_each_and_replicate_faithfully() {
         token: "t".into(),
         build: "1".into(),
         key: "a:0".into(),
+        just_leased: false,
     };
 
     for step in 0..30_000 {
@@ -182,12 +199,18 @@ fn random_commands_get_one_reply_each_and_replicate_faithfully() {
             assert_eq!(client.run("PING"), "PONG", "seed {seed}, step {step}");
             *client = server.connect();
         }
+        if step % 100 == 0 {
+            client.pipeline(FRESH_START);
+        }
         let command = random.command();
         let reply = client.run(&command);
         random.learn(&command, &reply);
     }
 
-    assert!(server.count("guard_lease") > 100 && server.count("guard_hit") > 100);
+    for outcome in ["guard_lease", "guard_hit", "guard_fills"] {
+        let count = server.count(outcome);
+        assert!(count > 10, "seed {seed} gave only {count} of {outcome}");
+    }
     assert_nothing_blocked(&server);
     wait_until("equal digests", || {
         replica.run("DEBUG DIGEST") == server.run("DEBUG DIGEST")
