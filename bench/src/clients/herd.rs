@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use super::contender::Kind;
+use super::contender::{Kind, Language};
 use super::process::{Call, Origin};
 use super::team::{Team, fresh_name};
 use crate::Bench;
@@ -54,9 +54,13 @@ pub fn herd(bench: &mut Bench, report: &mut Report) {
         !matches!(contender.kind, Kind::Unprotected | Kind::GuardLocal)
             && contender.id != "rockscache-strong"
     });
-    interleave(&mut teams, size.pick(0, 2), |team, _| {
-        stampede(team, READERS, 0)
-    });
+    // Opens connections, and lets each JVM compile this path.
+    for team in &mut teams {
+        let java = team.contender.language == Language::Java;
+        for _ in 0..if java { size.pick(1, 10) } else { 1 } {
+            stampede(team, READERS, 0);
+        }
+    }
     let herds = size.pick(
         vec![(10, 1), (READERS, 2)],
         vec![(10, 3), (READERS, 9), (5_000, 1)],
