@@ -19,7 +19,7 @@ use crate::{
 };
 
 /// Each answer costs the server a system call.
-const ANSWERS_PER_TICK: usize = 320;
+const ANSWERS_PER_TICK: usize = 128;
 const SWEEPS_PER_TICK: usize = 1000;
 
 #[derive(Default)]

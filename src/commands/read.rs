@@ -57,7 +57,10 @@ pub fn mget(guard: &mut Guard, server: &mut Server, args: &[Arg]) -> Result<()> 
     // Every key is checked before any is leased, so that an error changes nothing.
     let mut lookups = Vec::with_capacity(keys.len());
     for arg in keys {
-        lookups.push(guard.look_up(server, arg, now)?);
+        let lookup = guard.look_up(server, arg, now)?;
+        // Starts fetching the rest of a short value from memory, well before it is copied.
+        std::hint::black_box([lookup.value.get(64).copied(), lookup.value.last().copied()]);
+        lookups.push(lookup);
     }
     let unusable = lookups
         .iter()
@@ -139,13 +142,10 @@ impl Guard {
             db: server.db(),
             name: lookup.name,
         };
-        let reader = || {
-            let flags = server.flags();
-            Reader {
-                client: server.client(),
-                on_primary: flags.is_primary(),
-                may_block: flags.may_block(),
-            }
+        let reader = || Reader {
+            client: server.client(),
+            on_primary: server.flags().is_primary(),
+            may_block: options.wait > 0 && server.may_block(),
         };
         self.engine.miss(key, &lookup.found, options, reader, now)
     }

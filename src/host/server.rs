@@ -16,7 +16,7 @@ pub struct Server {
     pub(super) answered: Cell<bool>,
 }
 
-/// The state of the server and the calling client.
+/// The state of the server.
 #[derive(Clone, Copy)]
 pub struct Flags(u32);
 
@@ -27,14 +27,6 @@ impl Flags {
 
     pub fn is_cluster(self) -> bool {
         self.0 & raw::REDISMODULE_CTX_FLAGS_CLUSTER != 0
-    }
-
-    pub fn may_block(self) -> bool {
-        self.0
-            & (raw::REDISMODULE_CTX_FLAGS_DENY_BLOCKING
-                | raw::REDISMODULE_CTX_FLAGS_MULTI
-                | raw::REDISMODULE_CTX_FLAGS_LUA)
-            == 0
     }
 
     /// A server that evicts is often a little over its limit, and can always evict what we write.
@@ -63,8 +55,18 @@ impl Server {
 
     #[inline]
     pub fn flags(&self) -> Flags {
+        // SAFETY: it needs no context. Given one, Redis 8 may make a system call to learn whether
+        // the client is local.
+        Flags(unsafe { api!(RedisModule_GetContextFlags)(ptr::null_mut()) } as u32)
+    }
+
+    pub fn may_block(&self) -> bool {
+        const FORBIDDEN: u32 = raw::REDISMODULE_CTX_FLAGS_DENY_BLOCKING
+            | raw::REDISMODULE_CTX_FLAGS_MULTI
+            | raw::REDISMODULE_CTX_FLAGS_LUA;
         // SAFETY: the context is live.
-        Flags(unsafe { api!(RedisModule_GetContextFlags)(self.context) } as u32)
+        let flags = unsafe { api!(RedisModule_GetContextFlags)(self.context) };
+        flags as u32 & FORBIDDEN == 0
     }
 
     #[inline]

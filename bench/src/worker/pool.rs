@@ -1,6 +1,7 @@
 //! Connections for the contenders that have no library to make them.
 
 use std::sync::Mutex;
+use std::time::Duration;
 
 use anyhow::Result;
 use redis::AsyncConnectionConfig;
@@ -11,9 +12,10 @@ pub fn url(port: u16) -> String {
 }
 
 pub async fn redis(port: u16) -> Result<MultiplexedConnection> {
+    // The driver times each request by default. This keeps that cost, but never runs out.
     let patient = AsyncConnectionConfig::new()
         .set_connection_timeout(None)
-        .set_response_timeout(None);
+        .set_response_timeout(Some(Duration::from_secs(600)));
     let client = redis::Client::open(url(port))?;
     Ok(client
         .get_multiplexed_async_connection_with_config(&patient)

@@ -3,7 +3,7 @@
 //! A batch loads what it leased before it waits for anything, and waits by polling. So two
 //! batches never wait for each other, and a thousand keys need no thousand connections.
 
-use std::collections::hash_map::{Entry, HashMap};
+use std::collections::HashMap;
 use std::hash::Hash;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -76,9 +76,10 @@ impl<C> Client<C> {
             let (codec, loader) = (self.codec.clone(), loader.clone());
             async move { load_many(&codec, ids, |ids| loader(ids)).await }
         };
-        let mut values = HashMap::new();
-        let (mut open, mut unguarded) = (Vec::new(), Vec::new());
-        for item in items(ids, key_of)? {
+        let items = items(ids, key_of)?;
+        let mut values = HashMap::with_capacity(items.len());
+        let (mut open, mut unguarded) = (Vec::with_capacity(items.len()), Vec::new());
+        for item in items {
             if !core.is_settled(&item.key).await {
                 unguarded.push(item);
             } else if let Some(value) = core.local_copy(&item.key, &self.codec) {
@@ -254,28 +255,26 @@ fn items<K: Eq, Key: AsRef<[u8]>>(
     ids: impl IntoIterator<Item = K>,
     key_of: impl Fn(&K) -> Key,
 ) -> Result<Vec<Item<K>>> {
-    let mut items = Vec::<Item<K>>::new();
-    let mut positions = HashMap::<Vec<u8>, usize>::new();
-    for id in ids {
-        match positions.entry(key_of(&id).as_ref().to_vec()) {
-            Entry::Occupied(seen) if items[*seen.get()].id == id => {}
-            Entry::Occupied(seen) => {
-                let key = seen.key().escape_ascii();
-                return Err(Error::Invalid(format!(
-                    "key_of gives {key} for two different ids"
-                )));
-            }
-            Entry::Vacant(new) => {
-                let key = new.key().clone();
-                new.insert(items.len());
-                items.push(Item {
-                    id,
-                    key,
-                    discarded: false,
-                });
-            }
+    let item = |id| Item {
+        key: key_of(&id).as_ref().to_vec(),
+        id,
+        discarded: false,
+    };
+    let mut items: Vec<Item<K>> = ids.into_iter().map(item).collect();
+    let mut seen = HashMap::with_capacity(items.len());
+    let mut is_first = Vec::with_capacity(items.len());
+    for item in &items {
+        let earlier = seen.insert(&item.key[..], &item.id);
+        if earlier.is_some_and(|id| *id != item.id) {
+            let key = item.key.escape_ascii();
+            return Err(Error::Invalid(format!(
+                "key_of gives {key} for two different ids"
+            )));
         }
+        is_first.push(earlier.is_none());
     }
+    let mut is_first = is_first.into_iter();
+    items.retain(|_| is_first.next() == Some(true));
     Ok(items)
 }
 

@@ -12,10 +12,14 @@ use super::lease::Lease;
 use crate::local::Mark;
 use crate::net::{Router, Session};
 use crate::reply::{NullReason, Reply};
-use crate::task::Finish;
+use crate::task::{Finish, Spares};
 use crate::{Error, Result, Unavailable};
 
 const MAX_MGET_KEYS: usize = 10_000;
+
+thread_local! {
+    static SPARES: Spares<Result<Claim>> = const { Spares::new(Vec::new()) };
+}
 
 /// The part of a reply that callers of one key can share.
 #[derive(Clone)]
@@ -52,7 +56,7 @@ impl Core {
         get.arg("GUARD.GET").arg(key);
         self.add_options(&mut get);
         let shared = self.shared.clone();
-        Finish::new(async move {
+        Finish::reusing(&SPARES, async move {
             let Some(Arg::Simple(key)) = get.args_iter().nth(1) else {
                 unreachable!("the key was added above");
             };

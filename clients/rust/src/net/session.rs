@@ -1,7 +1,7 @@
 //! One spell of contact with a primary: a shared connection that never blocks, and a few that do.
 
 use std::io;
-use std::pin::pin;
+use std::pin::{Pin, pin};
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
@@ -76,7 +76,8 @@ impl Session {
 
     pub async fn query<T: FromRedisValue>(&self, command: &Cmd) -> Result<T> {
         let mut connection = self.shared.clone();
-        self.receive(connection.send_packed_command(command)).await
+        self.receive(pin!(connection.send_packed_command(command)))
+            .await
     }
 
     /// For a key whose slot is migrating to this node.
@@ -88,16 +89,15 @@ impl Session {
             let mut replies = connection.send_packed_commands(&pipeline, 0, 2).await?;
             Ok(replies.pop().unwrap_or_default())
         };
-        self.receive(reply).await
+        self.receive(pin!(reply)).await
     }
 
     /// Gives up only when the whole connection is silent, so that a long queue is no outage. The
     /// silence must span two timers, so that a pause of this process is none either.
     async fn receive<T: FromRedisValue>(
         &self,
-        reply: impl Future<Output = RedisResult<Value>>,
+        mut reply: Pin<&mut impl Future<Output = RedisResult<Value>>>,
     ) -> Result<T> {
-        let mut reply = pin!(reply);
         let mut seen = self.replies.load(Relaxed);
         let mut was_silent = false;
         let reply = loop {
