@@ -4,7 +4,7 @@ use std::{ffi::CStr, slice};
 
 use redis_module::raw::{self, RedisModuleKey};
 
-use super::{Arg, Server};
+use super::{Arg, Global, Owned, Server};
 
 #[derive(Clone, Copy, Debug)]
 pub struct NotAString;
@@ -18,6 +18,9 @@ const WRITE: u32 = raw::REDISMODULE_WRITE;
 const QUIET: u32 = raw::REDISMODULE_OPEN_KEY_NOTOUCH
     | raw::REDISMODULE_OPEN_KEY_NOSTATS
     | raw::REDISMODULE_OPEN_KEY_NONOTIFY;
+
+/// Made once, since every stored entry is replicated with it.
+pub(super) static PXAT: Global<Owned> = Global::empty();
 
 /// Null if the key was opened for reading and is missing.
 struct Handle(*mut RedisModuleKey);
@@ -125,20 +128,21 @@ impl OpenKey<'_> {
         // SAFETY: the handle is open for writing.
         unsafe { api!(RedisModule_SetAbsExpire)(self.handle.0, expires_at as i64) };
         let context = self.server.context;
+        let pxat = PXAT.lock().expect("set on load").raw();
         let name = self.name.0;
         let string = self.bytes_mut();
         string[..head.len()].copy_from_slice(head);
         string[head.len()..].copy_from_slice(body);
-        // SAFETY: the context and the name are live, and the format names each argument's type.
+        // SAFETY: the context and the strings are live, and the format names each argument's type.
         unsafe {
             api!(RedisModule_Replicate)(
                 context,
                 c"SET".as_ptr(),
-                c"sbcl".as_ptr(),
+                c"sbsl".as_ptr(),
                 name,
                 string.as_ptr(),
                 string.len(),
-                c"PXAT".as_ptr(),
+                pxat,
                 expires_at as i64,
             );
         }

@@ -3,11 +3,13 @@
 use redis_module::raw::{self, RedisModuleCtx, RedisModuleEvent};
 
 use super::{
-    ERR, LogLevel, Module, OK, Server, ServerInfo,
+    ERR, LogLevel, Module, OK, Owned, Server, ServerInfo,
     callbacks::{
         REDIS_SLOT_MIGRATION, VALKEY_SLOT_MIGRATION, on_any_command, on_event, on_info, shield,
     },
-    command, config, log,
+    command, config,
+    keys::PXAT,
+    log,
 };
 
 /// The context that the server passes on load. Only the server can make one.
@@ -55,6 +57,7 @@ pub fn unload<M: Module>() -> i32 {
     shield::<M, _>(|| {
         M::unload();
         config::release();
+        PXAT.set(None);
     });
     OK
 }
@@ -86,6 +89,7 @@ fn set_up<M: Module>(server: &Server, args: i32) -> Result<(), &'static str> {
         command::register::<M>(server),
         "the server refused one of its commands",
     )?;
+    PXAT.set(Some(Owned::new(b"PXAT")));
     M::load(server);
     require(
         config::register::<M>(server),
