@@ -2,6 +2,8 @@
 //!
 //! Each step is bounded, so that a hundred thousand deadlines at once never stall the server.
 
+use std::collections::BTreeSet;
+
 use super::{
     Engine, Key, Ms,
     answer::{Answer, RetryReason},
@@ -20,14 +22,14 @@ impl Engine {
     /// command, a cluster node cannot read them.
     pub fn tick(&mut self, now: Ms, mut look: impl FnMut(Key) -> Found) {
         for _ in 0..PER_TICK {
-            let Some(&(_, ticket)) = self.flights.waits.first().filter(|(at, _)| *at <= now) else {
+            let Some(ticket) = first_due(&self.flights.waits, now) else {
                 break;
             };
             self.time_out_waiter(ticket, now);
         }
         self.lapse_overdue(PER_TICK, now);
         for _ in 0..PER_TICK {
-            let Some(&(_, id)) = self.flights.idle.first().filter(|(at, _)| *at <= now) else {
+            let Some(id) = first_due(&self.flights.idle, now) else {
                 break;
             };
             self.settle_unattended(id, now);
@@ -82,7 +84,7 @@ impl Engine {
 
     fn lapse_overdue(&mut self, most: usize, now: Ms) {
         for _ in 0..most {
-            let Some(&(_, id)) = self.flights.held.first().filter(|(at, _)| *at <= now) else {
+            let Some(id) = first_due(&self.flights.held, now) else {
                 break;
             };
             self.time_out_lease(id, now);
@@ -113,4 +115,9 @@ impl Engine {
         }
         true
     }
+}
+
+fn first_due<T: Copy + Ord>(deadlines: &BTreeSet<(Ms, T)>, now: Ms) -> Option<T> {
+    let &(at, first) = deadlines.first()?;
+    (at <= now).then_some(first)
 }
