@@ -23,7 +23,7 @@ example: install ## Run the example service on port 8080, with its own Redis and
 	$(mvn) --quiet --file example package
 	GUARD_SERVER=$(GUARD_SERVER) $(root)/scripts/with-databases example/run
 
-test: $(boot_tests) ## Test the installed starter on each Spring Boot, with Lettuce and then Jedis
+test: $(boot_tests) ## Test the installed starter on each Spring Boot, with Lettuce, Jedis and Redisson
 
 # The example is built outside the checkout, so it can only use what was installed.
 $(boot_tests): test-%: install
@@ -31,7 +31,7 @@ $(boot_tests): test-%: install
 	copy=$$(mktemp -d) && trap 'rm -rf "$$copy"' EXIT && cp -R example/pom.xml example/src "$$copy" && \
 	$(mvn) --quiet --file "$$copy" -Dspring-boot.version=$* package && \
 	GUARD_SERVER=$(GUARD_SERVER) GUARD_EXAMPLE_JAR="$$copy/target/shop.jar" \
-	$(mvn) --file tests -Dspring-boot.version=$* test
+	$(mvn) --file tests -Dspring-boot.version=$* $(if $(filter 4.%,$*),-Dredisson.version=4.8.0) test
 
 lint: install ## Check layout and style; every compile has -Xlint -Werror
 	$(mvn) --quiet --non-recursive spotless:check checkstyle:check

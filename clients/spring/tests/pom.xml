@@ -11,6 +11,10 @@
   <artifactId>guard-spring-tests</artifactId>
   <description>Tests of the one installed jar, under the Spring Boot that -Dspring-boot.version names</description>
 
+  <properties>
+    <redisson.version>3.52.0</redisson.version>
+  </properties>
+
   <dependencies>
     <dependency>
       <groupId>dev.redisguard</groupId>
@@ -41,11 +45,72 @@
       <groupId>com.mysql</groupId>
       <artifactId>mysql-connector-j</artifactId>
     </dependency>
+    <dependency>
+      <groupId>org.springframework.boot</groupId>
+      <artifactId>spring-boot-starter-cache</artifactId>
+    </dependency>
+    <dependency>
+      <groupId>org.redisson</groupId>
+      <artifactId>redisson-spring-boot-starter</artifactId>
+      <version>${redisson.version}</version>
+    </dependency>
+
+    <!-- What cached values are made of. -->
+    <dependency>
+      <groupId>org.hibernate.orm</groupId>
+      <artifactId>hibernate-core</artifactId>
+    </dependency>
+    <dependency>
+      <groupId>org.springframework</groupId>
+      <artifactId>spring-orm</artifactId>
+    </dependency>
+    <dependency>
+      <groupId>org.springframework</groupId>
+      <artifactId>spring-web</artifactId>
+    </dependency>
+    <dependency>
+      <groupId>org.springframework.security</groupId>
+      <artifactId>spring-security-core</artifactId>
+    </dependency>
+    <dependency>
+      <groupId>org.projectlombok</groupId>
+      <artifactId>lombok</artifactId>
+    </dependency>
+    <dependency>
+      <groupId>com.baomidou</groupId>
+      <artifactId>mybatis-plus-extension</artifactId>
+      <version>3.5.18</version>
+    </dependency>
+    <dependency>
+      <groupId>com.github.pagehelper</groupId>
+      <artifactId>pagehelper</artifactId>
+      <version>6.1.1</version>
+    </dependency>
+    <dependency>
+      <groupId>com.google.guava</groupId>
+      <artifactId>guava</artifactId>
+      <version>33.8.0-jre</version>
+    </dependency>
+    <dependency>
+      <groupId>com.fasterxml.jackson.core</groupId>
+      <artifactId>jackson-databind</artifactId>
+    </dependency>
   </dependencies>
 
   <build>
     <directory>target/${spring-boot.version}</directory>
     <plugins>
+      <plugin>
+        <artifactId>maven-compiler-plugin</artifactId>
+        <configuration>
+          <annotationProcessorPaths>
+            <path>
+              <groupId>org.projectlombok</groupId>
+              <artifactId>lombok</artifactId>
+            </path>
+          </annotationProcessorPaths>
+        </configuration>
+      </plugin>
       <plugin>
         <artifactId>maven-surefire-plugin</artifactId>
         <configuration>
@@ -56,13 +121,13 @@
             <configurationParameters>junit.jupiter.execution.timeout.default = 3m</configurationParameters>
           </properties>
         </configuration>
-        <!-- Each run has one driver on its class path, as an application does. -->
+        <!-- Each run has one driver on its class path, as an application does. Tests tagged "once" need no other. -->
         <executions>
           <execution>
             <id>default-test</id>
             <configuration>
               <reportNameSuffix>lettuce</reportNameSuffix>
-              <classpathDependencyExcludes>redis.clients:jedis</classpathDependencyExcludes>
+              <classpathDependencyExcludes>redis.clients:jedis,org.redisson:*</classpathDependencyExcludes>
             </configuration>
           </execution>
           <execution>
@@ -72,8 +137,19 @@
             </goals>
             <configuration>
               <reportNameSuffix>jedis</reportNameSuffix>
-              <classpathDependencyExcludes>io.lettuce:lettuce-core</classpathDependencyExcludes>
-              <excludes>ExampleTest</excludes>
+              <classpathDependencyExcludes>io.lettuce:lettuce-core,org.redisson:*</classpathDependencyExcludes>
+              <groups>!once</groups>
+            </configuration>
+          </execution>
+          <execution>
+            <id>redisson</id>
+            <goals>
+              <goal>test</goal>
+            </goals>
+            <configuration>
+              <reportNameSuffix>redisson</reportNameSuffix>
+              <classpathDependencyExcludes>io.lettuce:lettuce-core,redis.clients:jedis</classpathDependencyExcludes>
+              <groups>!once &amp; !not-redisson</groups>
             </configuration>
           </execution>
         </executions>

@@ -25,6 +25,7 @@ final class BatchLookup<K> {
     private final Type type;
     private final Function<Set<K>, ? extends Map<K, ?>> loader;
     private final Map<String, K> wanted = new LinkedHashMap<>();
+    private final Map<String, Key> subjects = new HashMap<>();
     private final Map<String, Lookup> lookups = new HashMap<>();
     private final Map<String, Object> found = new HashMap<>();
 
@@ -39,11 +40,14 @@ final class BatchLookup<K> {
     /** The values that exist, in the order of their ids. */
     Map<K, Object> getAll(Collection<K> ids) {
         Map<K, String> keys = new LinkedHashMap<>();
-        ids.forEach(id -> keys.put(id, cache.key(id)));
-        keys.forEach((id, key) -> {
-            wanted.put(key, id);
-            lookups.put(key, new Lookup(cache, call, key, type));
-        });
+        Region region = cache.region();
+        for (K id : ids) {
+            Key key = region.key(id);
+            keys.put(id, key.name());
+            wanted.put(key.name(), id);
+            subjects.put(key.name(), key);
+            lookups.put(key.name(), new Lookup(cache, call, key, type));
+        }
         readUntilDone();
         Map<K, Object> values = new LinkedHashMap<>();
         keys.forEach((id, key) -> values.compute(id, (same, none) -> found.get(key)));
@@ -70,7 +74,7 @@ final class BatchLookup<K> {
 
     private Map<String, Read> read(Map<String, Read> awaited) {
         List<String> unread = wanted.keySet().stream()
-                .filter(key -> !awaited.containsKey(key) && !lookups.get(key).isOutdated())
+                .filter(key -> !awaited.containsKey(key) && !lookups.get(key).mustBypass())
                 .toList();
         Map<String, Read> reads = keyspace.readAll(unread);
         reads.forEach((key, read) -> call.own(key, read.lease()));
@@ -86,7 +90,7 @@ final class BatchLookup<K> {
         boolean discarded = false;
         for (String key : List.copyOf(wanted.keySet())) {
             Read read = reads.get(key);
-            if (read.refusal() != null && !read.isDown() && !call.isWithinLoadOf(key, false)) {
+            if (read.refusal() != null && !read.isDown() && lookups.get(key).shouldWait(read)) {
                 continue;
             }
             try {
@@ -134,7 +138,7 @@ final class BatchLookup<K> {
         Map<String, Object> values = new HashMap<>();
         ids.forEach((key, id) -> {
             values.put(key, loaded.get(id));
-            new Lookup(cache, owner, key, type).fill(loaded.get(id));
+            new Lookup(cache, owner, subjects.get(key), type).fill(loaded.get(id));
         });
         return values;
     }

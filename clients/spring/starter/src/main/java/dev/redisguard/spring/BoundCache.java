@@ -17,12 +17,15 @@ final class BoundCache implements Cache {
     private final Call call;
     private final Type type;
     private final boolean putsAreFills;
+    private final Region region;
+    private volatile Key lastKey;
 
     BoundCache(GuardCache cache, Call call, Type type, boolean putsAreFills) {
         this.cache = cache;
         this.call = call;
         this.type = type;
         this.putsAreFills = putsAreFills;
+        region = cache.region();
     }
 
     @Override
@@ -77,31 +80,31 @@ final class BoundCache implements Cache {
 
     @Override
     public void put(Object id, Object value) {
-        String key = cache.key(id);
-        call.cancelRepeat(key);
+        Key key = key(id);
+        call.cancelRepeat(key.name());
         if (putsAreFills) {
             new Lookup(cache, call, key, type).fill(value);
         } else {
-            cache.put(call, key, value, type);
+            region.put(call, key, value, type);
         }
     }
 
     @Override
     public void evict(Object id) {
-        String key = cache.key(id);
-        cache.change(call, changes -> changes.evict(key));
+        String key = key(id).name();
+        region.change(call, changes -> changes.evict(key));
     }
 
     @Override
     public boolean evictIfPresent(Object id) {
-        String key = cache.key(id);
+        String key = key(id).name();
         invalidateEarly(key, changes -> changes.evict(key));
         return false;
     }
 
     @Override
     public void clear() {
-        cache.change(call, Changes::clear);
+        region.change(call, Changes::clear);
     }
 
     @Override
@@ -113,16 +116,26 @@ final class BoundCache implements Cache {
     private void invalidateEarly(String subject, Consumer<Changes> invalidation) {
         call.repeatAtClose(subject, () -> {
             try {
-                cache.change(call, invalidation);
+                region.change(call, invalidation);
             } catch (GuardException failure) {
                 call.errorHandler.handleCacheEvictError(failure, cache, subject);
             }
         });
-        cache.changeNowAndAtCommit(call, invalidation);
+        region.changeNowAndAtCommit(call, invalidation);
         call.renewTicket(cache);
     }
 
     private Lookup lookup(Object id) {
-        return new Lookup(cache, call, cache.key(id), type);
+        return new Lookup(cache, call, key(id), type);
+    }
+
+    /** A fill goes where its read went, even if the method has changed its argument meanwhile. */
+    private Key key(Object id) {
+        Key key = lastKey;
+        if (key == null || key.id() != id) {
+            key = region.key(id);
+            lastKey = key;
+        }
+        return key;
     }
 }

@@ -7,6 +7,8 @@ import org.springframework.util.Assert;
 /**
  * The settings of one cache. From ttl to backoff, what is unset is left to the server's policy.
  *
+ * @param enabled Whether Guard takes the cache over. Default true, but false in the application's own manager.
+ * @param codec How values are stored: graph, json, serializer, or the name of a GuardCodec or RedisSerializer bean.
  * @param ttl How long a value is fresh.
  * @param nullTtl How long a null result is remembered.
  * @param jitter Extra freshness, spread over this window: a duration, or a share of the TTL such as 10%.
@@ -21,6 +23,8 @@ import org.springframework.util.Assert;
  * @param localMaxAge How long a local copy is used at most, also while Redis is down. Default 1m.
  */
 public record CacheSettings(
+        Boolean enabled,
+        String codec,
         Duration ttl,
         Duration nullTtl,
         String jitter,
@@ -36,7 +40,7 @@ public record CacheSettings(
 
     private static final Duration HOUR = Duration.ofHours(1);
     private static final Duration DAY = Duration.ofDays(1);
-    private static final Duration TEN_YEARS = Duration.ofDays(3650);
+    static final Duration TEN_YEARS = Duration.ofDays(3650);
 
     public CacheSettings {
         check("ttl", ttl, 1, TEN_YEARS);
@@ -51,15 +55,15 @@ public record CacheSettings(
         jitter = window("jitter", jitter, 1000);
         ahead = window("ahead", ahead, 99);
         Assert.isTrue(localMaxSize == null || localMaxSize >= 0, "local-max-size must be 0 or more");
-        if (ttl != null && ahead != null && !ahead.endsWith("%")) {
-            Assert.isTrue(DurationStyle.SIMPLE.parse(ahead).compareTo(ttl) < 0, "ahead must be shorter than ttl");
-        }
+        Assert.isTrue(fits(ahead, ttl), "ahead must be shorter than ttl");
     }
 
-    /** What holds where nothing is set. The TTL may be null. */
-    public static CacheSettings builtIn(Duration ttl) {
+    /** What holds where nothing is set. */
+    static CacheSettings builtIn() {
         return new CacheSettings(
-                ttl,
+                null,
+                null,
+                null,
                 null,
                 null,
                 null,
@@ -74,8 +78,10 @@ public record CacheSettings(
     }
 
     /** These settings, with the gaps filled from others. */
-    public CacheSettings over(CacheSettings base) {
+    CacheSettings over(CacheSettings base) {
         return new CacheSettings(
+                or(enabled, base.enabled),
+                or(codec, base.codec),
                 or(ttl, base.ttl),
                 or(nullTtl, base.nullTtl),
                 or(jitter, base.jitter),
@@ -88,6 +94,18 @@ public record CacheSettings(
                 or(lag, base.lag),
                 or(localMaxSize, base.localMaxSize),
                 or(localMaxAge, base.localMaxAge));
+    }
+
+    /** The server refuses a window as long as the TTL, which the application may have set elsewhere. */
+    public String aheadWithin(Duration actualTtl) {
+        return fits(ahead, actualTtl) ? ahead : "50%";
+    }
+
+    private static boolean fits(String ahead, Duration ttl) {
+        return ttl == null
+                || ahead == null
+                || ahead.endsWith("%")
+                || DurationStyle.SIMPLE.parse(ahead).compareTo(ttl) < 0;
     }
 
     static void check(String name, Duration value, long minMillis, Duration max) {

@@ -1,12 +1,16 @@
 package dev.redisguard.spring;
 
+import dev.redisguard.spring.Endings.Ending;
 import dev.redisguard.spring.client.Lease;
 import dev.redisguard.spring.client.Writes;
 import java.util.HashMap;
+import java.util.HashSet;
 import java.util.Map;
+import java.util.Set;
 import java.util.concurrent.Executor;
 import java.util.concurrent.Future;
 import java.util.function.Consumer;
+import java.util.function.Function;
 import java.util.function.Predicate;
 import java.util.function.Supplier;
 import org.springframework.cache.interceptor.CacheErrorHandler;
@@ -27,8 +31,9 @@ final class Call {
 
     private final Call parent = CURRENT.get();
     private final int suspensions = transaction == null ? 0 : transaction.suspensions();
-    private final Predicate<Throwable> isOriginFailure;
+    private final Function<Throwable, Ending> endings;
     private final Map<String, Lease> leases = new HashMap<>();
+    private final Set<Lease> inherited = new HashSet<>();
     private final Map<GuardCache, Long> tickets = new HashMap<>();
     private final Map<String, Runnable> repeats = new HashMap<>();
     private Future<?> waiting;
@@ -37,9 +42,10 @@ final class Call {
     private volatile Executor leaseEnder = Runnable::run;
     private volatile boolean loaded;
     private volatile boolean distrusted;
+    private volatile boolean sync;
 
-    Call(Predicate<Throwable> isOriginFailure, CacheErrorHandler errorHandler) {
-        this.isOriginFailure = isOriginFailure;
+    Call(Function<Throwable, Ending> endings, CacheErrorHandler errorHandler) {
+        this.endings = endings;
         this.errorHandler = errorHandler;
     }
 
@@ -104,8 +110,8 @@ final class Call {
             waiting.cancel(false);
         }
         if (!leases.isEmpty()) {
-            boolean originFailed = failure != null && loaded && isOriginFailure.test(failure);
-            endLease(() -> leases.values().forEach(originFailed ? Lease::fail : Lease::release));
+            Ending ending = !loaded ? Ending.ABANDONED : failure == null ? Ending.ANSWER : endings.apply(failure);
+            endLease(() -> leases.values().forEach(lease -> end(lease, ending)));
         }
         repeats.values().forEach(Runnable::run);
     }
@@ -121,6 +127,13 @@ final class Call {
         }
         if (unwanted != null) {
             unwanted.release();
+        }
+    }
+
+    /** Notes that a lease was waited for, as when the load before it left nothing to store. */
+    synchronized void inherit(Lease lease) {
+        if (!closed) {
+            inherited.add(lease);
         }
     }
 
@@ -147,6 +160,10 @@ final class Call {
             }
         }
         future.cancel(false);
+    }
+
+    synchronized boolean holds(String key) {
+        return !closed && leases.containsKey(key);
     }
 
     /** With a lease in hand the method runs anyway, and waiting for a second could deadlock. */
@@ -213,9 +230,33 @@ final class Call {
         return transaction != null && transaction.suspensions() != suspensions;
     }
 
+    /** Notes that the method is cached with {@code sync = true}. */
+    void markSync() {
+        sync = true;
+    }
+
+    boolean isSync() {
+        return sync;
+    }
+
+    synchronized boolean writes() {
+        return !tickets.isEmpty();
+    }
+
     /** Whether an enclosing method is midway through a change that it has yet to evict or put. */
     boolean isWithinWriteOf(GuardCache cache) {
         return anyParent(call -> call.tickets.containsKey(cache));
+    }
+
+    /** One answer that is not stored may be its caller's alone. A second in a row is likely to be everyone's. */
+    private void end(Lease lease, Ending ending) {
+        if (ending == Ending.FAILURE) {
+            lease.fail();
+        } else if (ending == Ending.ANSWER && inherited.contains(lease)) {
+            lease.dismissWaiters();
+        } else {
+            lease.release();
+        }
     }
 
     private boolean anyParent(Predicate<Call> test) {

@@ -1,5 +1,6 @@
 package dev.redisguard.spring;
 
+import dev.redisguard.spring.client.Entry;
 import dev.redisguard.spring.client.Writes;
 import java.lang.reflect.Type;
 import java.util.ArrayList;
@@ -13,9 +14,10 @@ import org.springframework.cache.interceptor.CacheErrorHandler;
 /** Puts and evictions in one cache, to be sent together. The last change of a key counts. */
 final class Changes {
 
-    private record Put(Object value, Type type, long ticket) {}
+    private record Put(Key key, Object value, Type type, long ticket) {}
 
     private final GuardCache cache;
+    private final String prefix;
     private final CacheErrorHandler errorHandler;
     private final Map<String, Put> puts = new LinkedHashMap<>();
     private final Set<String> evictions = new HashSet<>();
@@ -23,16 +25,17 @@ final class Changes {
     private boolean cleared;
 
     /** Without an error handler, failures are thrown. */
-    Changes(GuardCache cache, CacheErrorHandler errorHandler) {
-        this.cache = cache;
+    Changes(Region region, CacheErrorHandler errorHandler) {
+        this.cache = region.cache();
+        this.prefix = region.prefix();
         this.errorHandler = errorHandler;
     }
 
     /** The value is encoded late, because a flush may yet change it, as it does a JPA entity's version. */
-    void put(String key, Object value, Type type, long ticket) {
-        evictions.remove(key);
-        softEvictions.remove(key);
-        puts.put(key, new Put(value, type, ticket));
+    void put(Key key, Object value, Type type, long ticket) {
+        evictions.remove(key.name());
+        softEvictions.remove(key.name());
+        puts.put(key.name(), new Put(key, value, type, ticket));
     }
 
     void evict(String key) {
@@ -59,7 +62,10 @@ final class Changes {
     }
 
     boolean covers(String key) {
-        return cleared || puts.containsKey(key) || evictions.contains(key) || softEvictions.contains(key);
+        return cleared && key.startsWith(prefix)
+                || puts.containsKey(key)
+                || evictions.contains(key)
+                || softEvictions.contains(key);
     }
 
     /** Tries every change, even after one has failed. */
@@ -67,14 +73,14 @@ final class Changes {
         Writes writes = cache.keyspace().writes();
         List<RuntimeException> failures = new ArrayList<>(0);
         if (cleared) {
-            attempt(writes::clear, failures);
+            attempt(() -> writes.clear(prefix), failures);
         }
-        puts.forEach((key, put) -> attempt(() -> writes.put(key, encodeOrEvict(key, put), put.ticket), failures));
+        puts.values().forEach(put -> attempt(() -> putOrEvict(writes, put), failures));
         if (!evictions.isEmpty()) {
-            attempt(() -> writes.evict(evictions, false), failures);
+            attempt(() -> writes.evict(prefix, evictions, false), failures);
         }
         if (!softEvictions.isEmpty()) {
-            attempt(() -> writes.evict(softEvictions, true), failures);
+            attempt(() -> writes.evict(prefix, softEvictions, true), failures);
         }
         if (failures.isEmpty()) {
             return;
@@ -85,12 +91,12 @@ final class Changes {
         errorHandler.handleCacheEvictError(failures.get(0), cache, "(after a commit)");
     }
 
-    private byte[] encodeOrEvict(String key, Put put) {
-        try {
-            return cache.values().encode(put.value, put.type);
-        } catch (GuardException failure) {
-            evictions.add(key);
-            throw failure;
+    private void putOrEvict(Writes writes, Put put) {
+        Entry entry = cache.entries().toStore(put.key, put.value, put.type);
+        if (entry == null) {
+            evictions.add(put.key.name());
+        } else {
+            writes.put(prefix, put.key.name(), entry, put.ticket);
         }
     }
 

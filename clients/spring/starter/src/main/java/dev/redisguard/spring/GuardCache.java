@@ -3,8 +3,7 @@ package dev.redisguard.spring;
 import dev.redisguard.spring.client.Keyspace;
 import dev.redisguard.spring.client.Lease;
 import dev.redisguard.spring.client.Threads;
-import dev.redisguard.spring.client.Writes;
-import java.lang.reflect.Type;
+import dev.redisguard.spring.values.Values;
 import java.util.Collection;
 import java.util.HashMap;
 import java.util.Map;
@@ -12,11 +11,11 @@ import java.util.concurrent.Callable;
 import java.util.concurrent.CompletableFuture;
 import java.util.function.Consumer;
 import java.util.function.Function;
-import java.util.function.Predicate;
 import java.util.function.Supplier;
 import org.apache.commons.logging.Log;
 import org.apache.commons.logging.LogFactory;
 import org.springframework.cache.Cache;
+import org.springframework.util.ClassUtils;
 
 /**
  * One cache. Annotated methods reach it through a {@link BoundCache}. Used directly, {@code get} takes no lease and
@@ -28,17 +27,18 @@ final class GuardCache implements Cache {
 
     private final String name;
     private final Keyspace keyspace;
-    private final Values values;
+    private final Naming naming;
+    private final Entries entries;
     private final Threads threads;
-    private final Predicate<Throwable> isOriginFailure;
+    private final Endings endings;
 
-    GuardCache(
-            String name, Keyspace keyspace, GuardCodec codec, Threads threads, Predicate<Throwable> isOriginFailure) {
+    GuardCache(String name, Keyspace keyspace, Naming naming, Entries entries, Threads threads, Endings endings) {
         this.name = name;
         this.keyspace = keyspace;
-        this.values = new Values(name, codec);
+        this.naming = naming;
+        this.entries = entries;
         this.threads = threads;
-        this.isOriginFailure = isOriginFailure;
+        this.endings = endings;
     }
 
     @Override
@@ -53,12 +53,17 @@ final class GuardCache implements Cache {
 
     @Override
     public ValueWrapper get(Object id) {
-        return peek(id, null);
+        return lookup(newCall(), id).peek(null);
     }
 
     @Override
     public <T> T get(Object id, Class<T> type) {
-        return unwrap(peek(id, type));
+        T value = unwrap(lookup(newCall(), id).peek(type));
+        if (value != null && type != null && !ClassUtils.isAssignableValue(type, value)) {
+            throw new IllegalStateException("Cached value is not of required type [" + type.getName() + "] but a "
+                    + value.getClass().getName());
+        }
+        return value;
     }
 
     @Override
@@ -69,8 +74,8 @@ final class GuardCache implements Cache {
 
     @Override
     public CompletableFuture<?> retrieve(Object id) {
-        Call call = newCall();
-        return CompletableFuture.supplyAsync(() -> peek(call, id, null), threads.reads())
+        Lookup lookup = lookup(newCall(), id);
+        return CompletableFuture.supplyAsync(() -> lookup.peek(null), threads.reads())
                 .thenApplyAsync(Function.identity(), threads.callbacks());
     }
 
@@ -84,7 +89,12 @@ final class GuardCache implements Cache {
 
     @Override
     public void put(Object id, Object value) {
-        put(newCall(), key(id), value, null);
+        if (value == null && !entries.allowsNull()) {
+            throw new IllegalArgumentException(
+                    "Cache '" + name + "' is configured to not allow null values but null was provided");
+        }
+        Region region = region();
+        region.put(newCall(), region.key(id), value, null);
     }
 
     /** Atomic, unlike the default: of several callers only the one with the lease stores its value. */
@@ -92,7 +102,7 @@ final class GuardCache implements Cache {
     public ValueWrapper putIfAbsent(Object id, Object value) {
         Call call = newCall();
         return call.run(() -> {
-            Lookup lookup = new Lookup(this, call, key(id), value == null ? null : value.getClass());
+            Lookup lookup = lookup(call, id);
             ValueWrapper present = lookup.get(true);
             if (present == null) {
                 lookup.fill(value);
@@ -103,79 +113,62 @@ final class GuardCache implements Cache {
 
     @Override
     public void evict(Object id) {
-        String key = key(id);
-        change(newCall(), changes -> changes.evict(key));
+        Region region = region();
+        String key = region.key(id).name();
+        region.change(newCall(), changes -> changes.evict(key));
     }
 
     @Override
     public boolean evictIfPresent(Object id) {
-        String key = key(id);
-        changeNowAndAtCommit(newCall(), changes -> changes.evict(key));
+        Region region = region();
+        String key = region.key(id).name();
+        region.changeNowAndAtCommit(newCall(), changes -> changes.evict(key));
         return false;
     }
 
     @Override
     public void clear() {
-        change(newCall(), Changes::clear);
+        region().change(newCall(), Changes::clear);
     }
 
     @Override
     public boolean invalidate() {
-        changeNowAndAtCommit(newCall(), Changes::clear);
+        region().changeNowAndAtCommit(newCall(), Changes::clear);
         return false;
+    }
+
+    @Override
+    public String toString() {
+        return name + ": " + naming + ", " + entries;
     }
 
     Keyspace keyspace() {
         return keyspace;
     }
 
+    Naming naming() {
+        return naming;
+    }
+
+    Entries entries() {
+        return entries;
+    }
+
     Values values() {
-        return values;
+        return entries.values();
     }
 
     Threads threads() {
         return threads;
     }
 
-    String key(Object id) {
-        return keyspace.key(Ids.of(id));
+    /** Where this thread's keys go now. */
+    Region region() {
+        return new Region(this, naming.prefix());
     }
 
     Call newCall() {
-        return new Call(isOriginFailure, null);
-    }
-
-    void put(Call call, String key, Object value, Type type) {
-        Transaction transaction = call.transaction;
-        if (call.isDistrusted() || call.leftTransaction()) {
-            change(call, changes -> changes.evict(key));
-        } else if (transaction == null) {
-            apply(changes -> changes.put(key, value, type, call.ticket(this)));
-        } else {
-            long ticket = call.ticket(this) != Writes.NO_TICKET
-                    ? call.ticket(this)
-                    : keyspace.writes().ticket();
-            if (!transaction.defer(this, call.errorHandler, changes -> changes.put(key, value, type, ticket))) {
-                apply(changes -> changes.evict(key));
-            }
-        }
-    }
-
-    /** Invalidates after the commit, or at once if there is none to wait for. */
-    void change(Call call, Consumer<Changes> invalidation) {
-        boolean deferred = call.transaction != null && call.transaction.defer(this, call.errorHandler, invalidation);
-        if (!deferred || call.leftTransaction()) {
-            call.invalidating(() -> apply(invalidation));
-            apply(invalidation);
-        }
-    }
-
-    void changeNowAndAtCommit(Call call, Consumer<Changes> invalidation) {
-        if (call.transaction != null) {
-            call.transaction.defer(this, call.errorHandler, invalidation);
-        }
-        call.invalidating(() -> apply(invalidation));
-        apply(invalidation);
+        return new Call(endings, null);
     }
 
     /** Moves a call's leases to a load in the background. */
@@ -216,23 +209,7 @@ final class GuardCache implements Cache {
         };
     }
 
-    private void apply(Consumer<Changes> change) {
-        Changes changes = new Changes(this, null);
-        change.accept(changes);
-        changes.apply();
-    }
-
-    private ValueWrapper peek(Object id, Type type) {
-        return peek(newCall(), id, type);
-    }
-
-    private ValueWrapper peek(Call call, Object id, Type type) {
-        String key = key(id);
-        Lookup lookup = new Lookup(this, call, key, type);
-        try {
-            return lookup.isOutdated() ? null : lookup.accept(keyspace.peek(key), true);
-        } catch (Lookup.Discarded discarded) {
-            return null;
-        }
+    private Lookup lookup(Call call, Object id) {
+        return new Lookup(this, call, region().key(id), null);
     }
 }

@@ -1,5 +1,6 @@
 package dev.redisguard.spring;
 
+import dev.redisguard.spring.Endings.Ending;
 import dev.redisguard.spring.client.Writes;
 import java.lang.reflect.Method;
 import java.lang.reflect.Type;
@@ -10,7 +11,8 @@ import java.util.List;
 import java.util.Map;
 import java.util.concurrent.CompletableFuture;
 import java.util.concurrent.ConcurrentHashMap;
-import java.util.function.Predicate;
+import java.util.function.Function;
+import java.util.function.UnaryOperator;
 import org.aopalliance.intercept.MethodInvocation;
 import org.springframework.aop.ProxyMethodInvocation;
 import org.springframework.cache.Cache;
@@ -21,19 +23,18 @@ import org.springframework.cache.interceptor.CacheOperationInvoker;
 import org.springframework.cache.interceptor.CachePutOperation;
 import org.springframework.cache.interceptor.CacheResolver;
 import org.springframework.cache.interceptor.CacheableOperation;
-import org.springframework.core.GenericTypeResolver;
 import org.springframework.core.MethodClassKey;
-import org.springframework.core.ResolvableType;
 
 /** Spring's interceptor, with each invocation made a {@link Call} that is closed however the invocation ends. */
 @SuppressWarnings("serial")
 final class GuardCacheInterceptor extends CacheInterceptor {
 
     private final Map<MethodClassKey, Type> valueTypes = new ConcurrentHashMap<>();
-    private final Predicate<Throwable> isOriginFailure;
+    private final Map<Method, Boolean> reactive = new ConcurrentHashMap<>();
+    private final Function<Throwable, Ending> endings;
 
-    GuardCacheInterceptor(CacheInterceptor stock, Predicate<Throwable> isOriginFailure) {
-        this.isOriginFailure = isOriginFailure;
+    GuardCacheInterceptor(CacheInterceptor stock, Function<Throwable, Ending> endings) {
+        this.endings = endings;
         setCacheOperationSource(stock.getCacheOperationSource());
         configure(
                 () -> new StrictErrorHandler(stock.getErrorHandler()),
@@ -45,14 +46,15 @@ final class GuardCacheInterceptor extends CacheInterceptor {
     @Override
     public Object invoke(MethodInvocation invocation) throws Throwable {
         try {
-            Class<?> returnType = invocation.getMethod().getReturnType();
-            if (returnType.getName().startsWith("reactor.") && invocation instanceof ProxyMethodInvocation repeatable) {
+            Method method = invocation.getMethod();
+            if (invocation instanceof ProxyMethodInvocation repeatable
+                    && reactive.computeIfAbsent(method, CachedMethods::isReactive)) {
                 return ReactiveCalls.perSubscription(
-                        returnType, this::newCall, call -> intercept(call, repeatable.invocableClone()));
+                        method, this::newCall, (call, shape) -> intercept(call, repeatable.invocableClone(), shape));
             }
             Call call = newCall();
-            if (!CompletableFuture.class.isAssignableFrom(returnType)) {
-                return call.run(() -> intercept(call, invocation));
+            if (!CompletableFuture.class.isAssignableFrom(method.getReturnType())) {
+                return call.run(() -> intercept(call, invocation, UnaryOperator.identity()));
             }
             return closeWhenComplete(call, invocation);
         } catch (CacheOperationInvoker.ThrowableWrapper wrapper) {
@@ -65,21 +67,24 @@ final class GuardCacheInterceptor extends CacheInterceptor {
     protected Collection<? extends Cache> getCaches(
             CacheOperationInvocationContext<CacheOperation> context, CacheResolver resolver) {
         Collection<? extends Cache> caches = super.getCaches(context, resolver);
+        if (context.getOperation() instanceof CacheableOperation read && read.isSync()) {
+            Call.current().markSync();
+        }
         List<Cache> bound = new ArrayList<>(caches.size());
         for (Cache cache : caches) {
-            bound.add(cache instanceof GuardCache guarded ? bind(guarded, context) : cache);
+            bound.add(Adoption.undecorated(cache) instanceof GuardCache guarded ? bind(guarded, context) : cache);
         }
         return bound;
     }
 
     private Call newCall() {
-        return new Call(isOriginFailure, getErrorHandler());
+        return new Call(endings, getErrorHandler());
     }
 
-    private Object intercept(Call call, MethodInvocation invocation) {
+    private Object intercept(Call call, MethodInvocation invocation, UnaryOperator<Object> shape) {
         CacheOperationInvoker invoker = () -> call.load(() -> {
             try {
-                return invocation.proceed();
+                return shape.apply(invocation.proceed());
             } catch (Throwable failure) {
                 throw new CacheOperationInvoker.ThrowableWrapper(failure);
             }
@@ -90,7 +95,7 @@ final class GuardCacheInterceptor extends CacheInterceptor {
     private Object closeWhenComplete(Call call, MethodInvocation invocation) {
         CompletableFuture<?> result;
         try {
-            result = (CompletableFuture<?>) call.enter(() -> intercept(call, invocation));
+            result = (CompletableFuture<?>) call.enter(() -> intercept(call, invocation, UnaryOperator.identity()));
         } catch (RuntimeException | Error failure) {
             call.closeAfter(failure);
             throw failure;
@@ -112,27 +117,13 @@ final class GuardCacheInterceptor extends CacheInterceptor {
         if (reads || puts) {
             Class<?> owner = context.getTarget().getClass();
             Method method = context.getMethod();
-            type = valueTypes.computeIfAbsent(new MethodClassKey(method, owner), key -> valueType(method, owner));
-            cache.values().learn(type);
+            type = valueTypes.computeIfAbsent(
+                    new MethodClassKey(method, owner), key -> CachedMethods.valueType(method, owner));
+            cache.values().expect(type);
         }
         if (!reads) {
             call.willWrite(cache, puts ? cache.keyspace().writes().ticket() : Writes.NO_TICKET);
         }
         return new BoundCache(cache, call, type, reads);
-    }
-
-    /** The type of what Spring caches for a method: its result, less the wrapper that Spring takes off. */
-    private static Type valueType(Method method, Class<?> owner) {
-        Type declared = GenericTypeResolver.resolveType(method.getGenericReturnType(), owner);
-        ResolvableType content = ResolvableType.forType(declared).getGeneric(0);
-        Type contentType = content == ResolvableType.NONE ? Object.class : content.getType();
-        return switch (method.getReturnType().getName()) {
-            case "java.util.Optional", "java.util.concurrent.CompletableFuture", "reactor.core.publisher.Mono" ->
-                contentType;
-            case "reactor.core.publisher.Flux" ->
-                ResolvableType.forClassWithGenerics(List.class, ResolvableType.forType(contentType))
-                        .getType();
-            default -> declared;
-        };
     }
 }

@@ -3,64 +3,60 @@ package dev.redisguard.spring;
 import dev.redisguard.spring.client.Client;
 import dev.redisguard.spring.client.GateKeeper;
 import dev.redisguard.spring.client.Keyspace;
-import java.time.Duration;
+import dev.redisguard.spring.keys.Ids;
+import dev.redisguard.spring.keys.Namesakes;
+import dev.redisguard.spring.values.AllowedClasses;
+import dev.redisguard.spring.values.Values;
 import java.util.ArrayList;
-import java.util.Collection;
 import java.util.List;
 import java.util.Map;
-import java.util.Set;
 import java.util.concurrent.ConcurrentHashMap;
 import java.util.function.BiConsumer;
+import java.util.stream.Stream;
+import org.springframework.beans.factory.ObjectProvider;
+import org.springframework.beans.factory.config.ConfigurableListableBeanFactory;
+import org.springframework.boot.autoconfigure.AutoConfigurationPackages;
 import org.springframework.cache.Cache;
 import org.springframework.cache.CacheManager;
 import org.springframework.data.redis.connection.RedisConnectionFactory;
 
-/** Makes a guarded cache for any name, on first use. Annotated methods also need the {@link GuardPostProcessor}. */
-public final class GuardCacheManager implements CacheManager, AutoCloseable {
+/** Makes and owns the guarded caches. The application gets them from its usual {@link CacheManager}. */
+public final class GuardCacheManager implements AutoCloseable {
 
-    private final GuardProperties properties;
-    private final CacheSettings defaults;
-    private final GuardCodec codec;
+    private final ConfigurableListableBeanFactory beans;
+    private final GuardSettings settings;
+    private final Codecs codecs;
+    private final Namesakes namesakes;
+    private final Endings endings;
     private final Client client;
-    private final OriginFailures originFailures;
-    private final Map<String, GuardCache> caches = new ConcurrentHashMap<>();
+    private final Map<String, Keyspace> keyspaces = new ConcurrentHashMap<>();
+    private final Map<String, GuardCache> byName = new ConcurrentHashMap<>();
     private final List<BiConsumer<String, Keyspace>> observers = new ArrayList<>();
 
-    /**
-     * @param applicationPrefix goes before {@code guard.key-prefix}
-     * @param fallbackTtl for caches with no TTL of their own, or null to leave it to the server
-     */
     public GuardCacheManager(
-            RedisConnectionFactory factory,
-            GuardProperties properties,
-            GuardCodec codec,
-            String applicationPrefix,
-            Duration fallbackTtl) {
-        this.properties = properties;
-        this.codec = codec;
-        defaults = properties.defaults().over(CacheSettings.builtIn(fallbackTtl));
-        originFailures = new OriginFailures(properties.ignoredExceptions());
-        client = new Client(factory, properties, applicationPrefix + properties.keyPrefix());
-        properties.caches().keySet().forEach(this::cache);
-    }
-
-    @Override
-    public Cache getCache(String name) {
-        return cache(name);
-    }
-
-    @Override
-    public Collection<String> getCacheNames() {
-        return Set.copyOf(caches.keySet());
+            RedisConnectionFactory factory, GuardSettings settings, ConfigurableListableBeanFactory beans) {
+        this.beans = beans;
+        this.settings = settings;
+        GuardProperties properties = settings.properties();
+        ClassLoader loader = beans.getBeanClassLoader();
+        List<String> packages = AutoConfigurationPackages.has(beans) ? AutoConfigurationPackages.get(beans) : List.of();
+        codecs = new Codecs(beans, settings, new AllowedClasses(loader, packages, properties.allowedClasses()));
+        namesakes = new Namesakes(loader, packages);
+        endings = new Endings(properties.failureExceptions(), properties.ignoredExceptions());
+        client = new Client(factory, properties, settings.keyPrefix());
     }
 
     /** Keeps a gate built from now on. */
     public void keepGate(GateSource source) {
+        Region region = cache(source.cacheName()).region();
+        int idStart = region.prefix().length();
         new GateKeeper(
-                        cache(source.cacheName()).keyspace(),
+                        region.cache().keyspace(),
+                        region.prefix(),
                         source::expectedIds,
-                        ids -> source.forEachId(id -> ids.accept(Ids.of(id))))
-                .start(properties.gateCheckInterval());
+                        ids -> source.forEachId(
+                                id -> ids.accept(region.key(id).name().substring(idStart))))
+                .start(settings.properties().gateCheckInterval());
     }
 
     /** What is wrong with each primary that cannot serve. Empty when all is well. */
@@ -70,45 +66,73 @@ public final class GuardCacheManager implements CacheManager, AutoCloseable {
 
     /** How many invalidations Redis has yet to acknowledge. */
     public int pendingInvalidations() {
-        return caches.values().stream()
-                .mapToInt(cache -> cache.keyspace().writes().pending())
+        return keyspaces.values().stream()
+                .mapToInt(keyspace -> keyspace.writes().pending())
                 .sum();
     }
 
     /** Shows every cache, present and future, to an observer such as a meter registry. */
     public synchronized void observe(BiConsumer<String, Keyspace> observer) {
         observers.add(observer);
-        caches.forEach((name, cache) -> observer.accept(name, cache.keyspace()));
+        keyspaces.forEach(observer);
     }
 
     @Override
     public void close() {
         client.close();
-        caches.values().forEach(cache -> cache.keyspace().close());
+        keyspaces.values().forEach(Keyspace::close);
     }
 
-    boolean isOriginFailure(Throwable failure) {
-        return originFailures.test(failure);
+    GuardSettings settings() {
+        return settings;
     }
 
+    Endings endings() {
+        return endings;
+    }
+
+    /** The cache that an annotation with this name would use. */
     GuardCache cache(String name) {
-        GuardCache cache = caches.get(name);
-        return cache != null ? cache : create(name);
+        GuardCache cache = byName.get(name);
+        if (cache == null) {
+            cache = managers()
+                    .map(manager -> Adoption.undecorated(manager.getCache(name)))
+                    .filter(GuardCache.class::isInstance)
+                    .map(GuardCache.class::cast)
+                    .findFirst()
+                    .orElseThrow(() -> new GuardException("Cache '" + name + "' is not on Guard. Its CacheManager must"
+                            + " have it, and " + GuardSettings.name(name, "enabled") + " must be true."));
+            byName.put(name, cache);
+        }
+        return cache;
     }
 
-    private synchronized GuardCache create(String name) {
-        if (name.isEmpty() || name.contains("::") || name.endsWith(":")) {
-            throw new IllegalArgumentException("The cache name '" + name + "' must not be empty, contain '::' or end"
-                    + " with ':', or its keys would mix with another cache's");
-        }
-        if (!caches.containsKey(name)) {
-            Keyspace keyspace = new Keyspace(
-                    client,
-                    name,
-                    properties.caches().getOrDefault(name, defaults).over(defaults));
-            caches.put(name, new GuardCache(name, keyspace, codec, client.threads(), originFailures));
+    /** The primary cache manager, or all if there is none. */
+    Stream<CacheManager> managers() {
+        ObjectProvider<CacheManager> managers = beans.getBeanProvider(CacheManager.class);
+        CacheManager primary = managers.getIfUnique();
+        return primary != null ? Stream.of(primary) : managers.orderedStream();
+    }
+
+    /** A cache to stand in for one of the manager's, which may be null. */
+    GuardCache adopt(String name, Cache replaced, CacheManager manager) {
+        StockConfiguration stock = new StockConfiguration(name, replaced, manager, beans);
+        Naming naming = new Naming(name, settings, stock.redis, new Ids(namesakes, stock::convert));
+        Values values = codecs.valuesOf(name, stock);
+        Lifetimes lifetimes = stock.lifetimes(settings);
+        Keyspace keyspace = keyspace(name, naming.commonPrefix());
+        Entries entries =
+                new Entries(name, values, lifetimes, stock.redis.getAllowCacheNullValues(), keyspace.counters());
+        return new GuardCache(name, keyspace, naming, entries, client.threads(), endings);
+    }
+
+    /** Managers that have a cache of the same name share its meters, its waiters and its retries. */
+    private synchronized Keyspace keyspace(String name, String commonPrefix) {
+        if (!keyspaces.containsKey(name)) {
+            Keyspace keyspace = new Keyspace(client, name, commonPrefix, settings.of(name));
+            keyspaces.put(name, keyspace);
             observers.forEach(observer -> observer.accept(name, keyspace));
         }
-        return caches.get(name);
+        return keyspaces.get(name);
     }
 }

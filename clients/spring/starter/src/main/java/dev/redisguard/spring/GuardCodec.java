@@ -3,7 +3,7 @@ package dev.redisguard.spring;
 import java.io.IOException;
 import java.lang.reflect.Type;
 
-/** Turns values into bytes and back. Declare a bean of this type to replace JSON. */
+/** Turns values into bytes and back. Such a bean serves the caches whose {@code codec} names it, or else all. */
 public interface GuardCodec {
 
     /** Encodes a value that is not null. */

@@ -2,26 +2,26 @@ package dev.redisguard.spring;
 
 import java.time.Duration;
 import java.util.List;
-import java.util.Map;
 import org.springframework.boot.context.properties.ConfigurationProperties;
 import org.springframework.boot.context.properties.NestedConfigurationProperty;
 import org.springframework.boot.context.properties.bind.DefaultValue;
 import org.springframework.util.Assert;
 
 /**
- * The settings under {@code guard}.
+ * The settings under {@code guard}, but for those of single caches. {@link GuardSettings} reads both.
  *
- * @param enabled Whether Guard provides the cache manager.
+ * @param enabled Whether Guard does anything at all.
  * @param keyPrefix Start of every key. The cache's name, "::" and the id follow it.
  * @param timeout How long Redis may take to answer before it counts as down.
  * @param maxWaitingConnections Connections that may wait in the server, each for one key. Further keys are polled.
  * @param outageMaxLoads Loads that this process runs at once while Redis is down. 0 refuses them all.
  * @param gateCheckInterval How often to look whether a gate must be rebuilt.
- * @param ignoredExceptions Patterns for the class names of exceptions that do not mean that the origin failed.
+ * @param failureExceptions Patterns for the class names of exceptions that mean that the origin failed.
+ * @param ignoredExceptions Patterns for exceptions that do not mean so, though they or their causes match the others.
+ * @param allowedClasses Classes, packages or patterns that cached values may hold, besides the usual ones.
  * @param defaults Settings of all caches.
- * @param caches Settings by cache name. What they leave unset comes from the defaults.
  */
-@ConfigurationProperties(prefix = "guard", ignoreUnknownFields = false)
+@ConfigurationProperties("guard")
 public record GuardProperties(
         @DefaultValue("true") boolean enabled,
         @DefaultValue("guard:") String keyPrefix,
@@ -31,16 +31,29 @@ public record GuardProperties(
         @DefaultValue("5s") Duration gateCheckInterval,
 
         @DefaultValue({
+            "*.DataAccessException",
+            "*.SQLException",
+            "*.PersistenceException",
+            "*.CannotCreateTransactionException",
+            "*.IOException",
+            "*TimeoutException",
+            "*TimedOutException",
+            "*.HttpServerErrorException"
+        })
+        List<String> failureExceptions,
+
+        @DefaultValue({
             "*NotFoundException",
             "*.NoSuchElementException",
             "*.EmptyResultDataAccessException",
+            "*.NoResultException",
             "*.IllegalArgumentException",
             "*.ResponseStatusException"
         })
         List<String> ignoredExceptions,
 
-        @DefaultValue @NestedConfigurationProperty CacheSettings defaults,
-        @DefaultValue Map<String, CacheSettings> caches) {
+        @DefaultValue List<String> allowedClasses,
+        @DefaultValue @NestedConfigurationProperty CacheSettings defaults) {
 
     public GuardProperties {
         CacheSettings.check("timeout", timeout, 1, Duration.ofHours(1));

@@ -61,8 +61,9 @@ public final class GuardTemplate {
     /** Ends an entry's freshness, but lets readers have it for its stale window while one of them refreshes it. */
     public void softEvict(String cache, Object id) {
         GuardCache target = caches.cache(cache);
-        String key = target.key(id);
-        target.change(target.newCall(), changes -> changes.softEvict(key));
+        Region region = target.region();
+        String key = region.key(id).name();
+        region.change(target.newCall(), changes -> changes.softEvict(key));
     }
 
     /** Invalidates every entry, and every load in flight. */
@@ -71,8 +72,8 @@ public final class GuardTemplate {
     }
 
     private static <T> T read(GuardCache cache, Object id, Type type, Supplier<? extends T> loader) {
-        String key = cache.key(id);
-        cache.values().learn(type);
+        Key key = cache.region().key(id);
+        cache.values().expect(type);
         Function<Call, T> load = owner -> {
             T value = owner.load(loader);
             new Lookup(cache, owner, key, type).fill(value);
@@ -84,7 +85,7 @@ public final class GuardTemplate {
             if (cached == null) {
                 return load.apply(call);
             }
-            cache.refresh(call, List.of(key), load::apply);
+            cache.refresh(call, List.of(key.name()), load::apply);
             return GuardCache.unwrap(cached);
         });
     }
@@ -92,7 +93,7 @@ public final class GuardTemplate {
     @SuppressWarnings("unchecked")
     private static <K, V> Map<K, V> readAll(
             GuardCache cache, Collection<K> ids, Type type, Function<Set<K>, Map<K, V>> loader) {
-        cache.values().learn(type);
+        cache.values().expect(type);
         Call call = cache.newCall();
         return (Map<K, V>) call.run(() -> new BatchLookup<>(cache, call, type, loader).getAll(ids));
     }

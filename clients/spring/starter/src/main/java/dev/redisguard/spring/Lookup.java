@@ -2,12 +2,14 @@ package dev.redisguard.spring;
 
 import dev.redisguard.spring.GuardUnavailableException.Reason;
 import dev.redisguard.spring.client.Counters.Event;
+import dev.redisguard.spring.client.Entry;
 import dev.redisguard.spring.client.Keyspace;
 import dev.redisguard.spring.client.Lease;
 import dev.redisguard.spring.client.Read;
 import dev.redisguard.spring.client.Threads;
 import java.io.IOException;
 import java.lang.reflect.Type;
+import java.util.OptionalLong;
 import java.util.concurrent.CompletableFuture;
 import java.util.concurrent.CompletionException;
 import java.util.concurrent.ExecutionException;
@@ -22,22 +24,24 @@ final class Lookup {
 
     private static final Log LOG = LogFactory.getLog(Lookup.class);
 
-    /** Instances of another release may keep filling the key in their own format. */
+    /** Instances of another release may keep filling the key in their own format. Past this, the caller just loads. */
     private static final int MAX_DISCARDS = 5;
 
     private final GuardCache cache;
     private final Keyspace keyspace;
     private final Call call;
+    private final Key subject;
     private final String key;
     private final Type type;
     private int discards;
 
-    /** A null type stands for whatever the cache is known to hold. */
-    Lookup(GuardCache cache, Call call, String key, Type type) {
+    /** A null type stands for whatever the entry holds. */
+    Lookup(GuardCache cache, Call call, Key key, Type type) {
         this.cache = cache;
         this.keyspace = cache.keyspace();
         this.call = call;
-        this.key = key;
+        this.subject = key;
+        this.key = key.name();
         this.type = type;
     }
 
@@ -68,25 +72,49 @@ final class Lookup {
         return result;
     }
 
+    /** Reads without a lease. The hint, which may be null, is the class that the caller hopes for. */
+    ValueWrapper peek(Class<?> hint) {
+        Read read = mustBypass() ? Read.UNGUARDED : keyspace.peek(key);
+        try {
+            return read.answered() ? hit(read, bytes -> cache.values().decodeAny(bytes, hint)) : miss();
+        } catch (IOException unreadableHere) {
+            return miss();
+        }
+    }
+
     /** Publishes a loaded value, if the call has the lease. */
     void fill(Object value) {
-        byte[] bytes = cache.values().encode(value, type);
+        if (!call.holds(key) || value == null && !cache.entries().allowsNull()) {
+            return;
+        }
+        Entry entry = cache.entries().toStore(subject, value, type);
+        OptionalLong viewStart = OpenSessions.oldest(call.transaction != null);
         Lease lease = call.disown(key);
         if (lease == null) {
             return;
         }
-        if (call.isDistrusted() || call.isWithinWriteOf(cache)) {
+        if (entry == null) {
+            call.endLease(lease::dismissWaiters);
+        } else if (call.isDistrusted() || call.isWithinWriteOf(cache) || viewStart.isEmpty()) {
             call.endLease(lease::release);
         } else if (call.transaction != null) {
-            call.transaction.fill(cache, key, lease, bytes);
+            call.transaction.fill(key, lease, entry, viewStart.getAsLong());
         } else {
-            call.endLease(() -> lease.fill(bytes, System.nanoTime()));
+            call.endLease(() -> lease.fill(entry, viewStart.getAsLong()));
         }
     }
 
-    /** Whether the cache must be passed over, because the call's own transaction has changed the key. */
-    boolean isOutdated() {
-        return call.transaction != null && call.transaction.hasChanged(cache, key);
+    /** Whether the cache must be passed over, as when the call's own transaction has changed the key. */
+    boolean mustBypass() {
+        return !subject.isCacheable()
+                || discards > MAX_DISCARDS
+                || call.transaction != null && call.transaction.hasChanged(key);
+    }
+
+    /** Whether a refusal is worth waiting out. The wait may be for ourselves, or for a value that is never stored. */
+    boolean shouldWait(Read refusal) {
+        return !call.isWithinLoadOf(key, refusal.isDown())
+                && !(refusal.refusal() == Reason.LOADING && cache.entries().wasUnstorable(key));
     }
 
     /** Carries on after a refusal, and throws if the deadline passes. */
@@ -97,6 +125,9 @@ final class Lookup {
                 throw unavailable(read.refusal());
             }
             call.own(key, read.lease());
+            if (read.lease() != null && !read.answered()) {
+                call.inherit(read.lease());
+            }
             return read;
         });
         call.waitsFor(waiting);
@@ -116,21 +147,12 @@ final class Lookup {
 
     /** The value of a read, or null if the caller must load. */
     ValueWrapper accept(Read read, boolean staleIsEnough) throws Discarded {
-        Type expected = type != null ? type : cache.values().onlyType();
-        boolean unreadable = read.value() != null && (expected == null || type == null && expected == Void.class);
-        if (!read.answered() || unreadable || read.lease() != null && !staleIsEnough) {
-            keyspace.counters().add(Event.MISS);
-            return null;
+        if (!read.answered() || read.lease() != null && !staleIsEnough) {
+            return miss();
         }
         try {
-            Object value = cache.values().decode(read.value(), expected);
-            keyspace.counters().add(value == null ? Event.NULL : Event.HIT);
-            return new SimpleValueWrapper(value);
+            return hit(read, bytes -> cache.values().decode(bytes, type));
         } catch (IOException failure) {
-            if (type == null) {
-                // The type was a guess, so the entry may be sound.
-                return null;
-            }
             throw discard(read, failure);
         }
     }
@@ -140,14 +162,25 @@ final class Lookup {
         return new GuardUnavailableException(cache.getName(), reason);
     }
 
+    private ValueWrapper hit(Read read, Decoder decoder) throws IOException {
+        Object value = read.value() == null ? null : decoder.decode(read.value());
+        keyspace.counters().add(value == null ? Event.NULL : Event.HIT);
+        return new SimpleValueWrapper(value);
+    }
+
+    private ValueWrapper miss() {
+        keyspace.counters().add(Event.MISS);
+        return null;
+    }
+
     private CompletableFuture<Read> start() {
-        if (isOutdated()) {
+        if (mustBypass()) {
             return CompletableFuture.completedFuture(Read.UNGUARDED);
         }
         long began = System.nanoTime();
         Read read = keyspace.read(key);
         call.own(key, read.lease());
-        if (read.refusal() == null || call.holdsAnyLease() || call.isWithinLoadOf(key, read.isDown())) {
+        if (read.refusal() == null || call.holdsAnyLease() || !shouldWait(read)) {
             return CompletableFuture.completedFuture(read);
         }
         return await(read, began, began + keyspace.settings().maxWait().toNanos());
@@ -180,12 +213,7 @@ final class Lookup {
     }
 
     private Discarded discard(Read read, IOException cause) {
-        if (++discards > MAX_DISCARDS) {
-            throw new GuardException(
-                    "Cache '" + cache.getName() + "' keeps being filled with values that are not a "
-                            + type.getTypeName(),
-                    cause);
-        }
+        discards++;
         LOG.debug("Discarding an entry of cache '" + cache.getName() + "'", cause);
         keyspace.discard(key, read.value());
         if (read.lease() != null) {
@@ -193,6 +221,10 @@ final class Lookup {
             read.abandon();
         }
         return new Discarded();
+    }
+
+    private interface Decoder {
+        Object decode(byte[] bytes) throws IOException;
     }
 
     /** The entry could not be decoded and was removed: read again. */

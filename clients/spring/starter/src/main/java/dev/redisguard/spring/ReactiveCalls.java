@@ -1,9 +1,13 @@
 package dev.redisguard.spring;
 
-import java.util.function.Function;
+import java.lang.reflect.Method;
+import java.util.concurrent.CancellationException;
+import java.util.function.BiFunction;
 import java.util.function.Supplier;
-import org.reactivestreams.Publisher;
+import java.util.function.UnaryOperator;
 import org.springframework.cache.interceptor.CacheOperationInvoker.ThrowableWrapper;
+import org.springframework.core.ReactiveAdapter;
+import org.springframework.core.ReactiveAdapterRegistry;
 import org.springframework.transaction.reactive.TransactionContext;
 import org.springframework.transaction.reactive.TransactionSynchronization;
 import org.springframework.transaction.reactive.TransactionSynchronizationManager;
@@ -11,25 +15,58 @@ import reactor.core.publisher.Flux;
 import reactor.core.publisher.Mono;
 import reactor.core.scheduler.Schedulers;
 
-/** Calls of methods that return Reactor's types. This class is loaded only for those. */
+/** Calls of methods that return a reactive type or suspend. This class is loaded only for those. */
 final class ReactiveCalls {
+
+    private static final ReactiveAdapterRegistry ADAPTERS = ReactiveAdapterRegistry.getSharedInstance();
 
     private ReactiveCalls() {}
 
-    /** Spring reads the cache as soon as a publisher is made, which would take a lease for nobody. */
-    static Object perSubscription(Class<?> returnType, Supplier<Call> calls, Function<Call, Object> invocation) {
+    /**
+     * Spring reads the cache as soon as a publisher is made, which would take a lease for nobody.
+     *
+     * @param invocation runs Spring's interceptor, and passes the method's own result through the given function
+     */
+    static Object perSubscription(
+            Method method, Supplier<Call> calls, BiFunction<Call, UnaryOperator<Object>, Object> invocation) {
         Flux<Object> deferred = Flux.deferContextual(context -> {
             Call call = calls.get();
             if (context.hasKey(TransactionContext.class)) {
                 joinTransaction(call, new TransactionSynchronizationManager(context.get(TransactionContext.class)));
             }
-            return Flux.defer(() -> (Publisher<?>) call.enter(() -> invocation.apply(call)))
-                    .map(Object.class::cast)
+            return Flux.defer(() ->
+                            publisher(call.enter(() -> invocation.apply(call, result -> shape(method, call, result)))))
                     .onErrorMap(ThrowableWrapper.class, Throwable::getCause)
                     .doOnError(call::closeAfter)
+                    .doOnCancel(() -> call.close(new CancellationException()))
                     .doFinally(signal -> call.close(null));
         });
-        return returnType == Mono.class ? deferred.singleOrEmpty() : deferred;
+        ReactiveAdapter declared = adapter(method);
+        return declared.fromPublisher(declared.isMultiValue() ? deferred : deferred.singleOrEmpty());
+    }
+
+    /**
+     * Spring takes any reactive result for a Mono or a Flux, except under {@code sync = true}. And it writes on the
+     * thread that ends the method, which may be an event loop.
+     */
+    private static Object shape(Method method, Call call, Object result) {
+        if (result == null || call.isSync()) {
+            return result;
+        }
+        Flux<Object> items = publisher(result);
+        Flux<Object> shifted = call.writes() ? items.publishOn(Schedulers.boundedElastic()) : items;
+        return adapter(method).isMultiValue() ? shifted : shifted.singleOrEmpty();
+    }
+
+    /** A hit of a suspending function is a plain value. */
+    private static Flux<Object> publisher(Object result) {
+        ReactiveAdapter adapter = result == null ? null : ADAPTERS.getAdapter(result.getClass());
+        return Flux.from(adapter == null ? Mono.justOrEmpty(result) : adapter.toPublisher(result));
+    }
+
+    private static ReactiveAdapter adapter(Method method) {
+        ReactiveAdapter declared = ADAPTERS.getAdapter(method.getReturnType());
+        return declared != null ? declared : ADAPTERS.getAdapter(Mono.class);
     }
 
     /** The age of a reactive transaction is unknown, so it stores nothing. It evicts at once, and again at its end. */

@@ -1,5 +1,6 @@
 package dev.redisguard.spring;
 
+import dev.redisguard.spring.client.Entry;
 import dev.redisguard.spring.client.Lease;
 import java.util.HashMap;
 import java.util.HashSet;
@@ -20,12 +21,12 @@ import org.springframework.transaction.support.TransactionSynchronizationManager
  */
 final class Transaction implements TransactionSynchronization {
 
-    private record Fill(GuardCache cache, Lease lease, byte[] value) {}
+    private record Fill(Lease lease, Entry entry, long viewStart) {}
 
     private final long began;
     private final boolean mayFill;
     private final boolean readOnly = TransactionSynchronizationManager.isCurrentTransactionReadOnly();
-    private final Map<GuardCache, Changes> changes = new LinkedHashMap<>();
+    private final Map<Region, Changes> changes = new LinkedHashMap<>();
     private final Map<String, Fill> fills = new HashMap<>();
     private volatile int suspensions;
     private boolean ended;
@@ -66,8 +67,8 @@ final class Transaction implements TransactionSynchronization {
     }
 
     /** Whether the cache holds what this transaction has since changed. */
-    synchronized boolean hasChanged(GuardCache cache, String key) {
-        return !ended && changes.containsKey(cache) && changes.get(cache).covers(key);
+    synchronized boolean hasChanged(String key) {
+        return !ended && changes.values().stream().anyMatch(each -> each.covers(key));
     }
 
     synchronized boolean hasLoaded(String key) {
@@ -75,17 +76,19 @@ final class Transaction implements TransactionSynchronization {
     }
 
     /** Records a change for after the commit. False if the transaction is over. */
-    synchronized boolean defer(GuardCache cache, CacheErrorHandler errorHandler, Consumer<Changes> change) {
+    synchronized boolean defer(Region region, CacheErrorHandler errorHandler, Consumer<Changes> change) {
         if (!ended) {
-            change.accept(changes.computeIfAbsent(cache, unchanged -> new Changes(cache, errorHandler)));
+            change.accept(changes.computeIfAbsent(region, unchanged -> new Changes(region, errorHandler)));
         }
         return !ended;
     }
 
-    void fill(GuardCache cache, String key, Lease lease, byte[] value) {
+    /** {@code otherView} is when something else that the load may have read from began. */
+    void fill(String key, Lease lease, Entry entry, long otherView) {
+        long viewStart = otherView - began < 0 ? otherView : began;
         if (mayFill && readOnly) {
-            lease.fill(value, began);
-        } else if (!mayFill || !park(key, new Fill(cache, lease, value))) {
+            lease.fill(entry, viewStart);
+        } else if (!mayFill || !park(key, new Fill(lease, entry, viewStart))) {
             lease.release();
         }
     }
@@ -158,7 +161,7 @@ final class Transaction implements TransactionSynchronization {
         }
         // Even a fenced fill answers its waiters, so what the transaction went on to change is not sent at all.
         Set<String> outdated = new HashSet<>(fills.keySet());
-        outdated.removeIf(key -> !hasChanged(fills.get(key).cache, key));
+        outdated.removeIf(key -> !hasChanged(key));
         ended = true;
         if (status != STATUS_ROLLED_BACK) {
             changes.values().forEach(this::apply);
@@ -167,7 +170,7 @@ final class Transaction implements TransactionSynchronization {
             if (outdated.contains(key)) {
                 fill.lease.release();
             } else {
-                fill.lease.fill(fill.value, began);
+                fill.lease.fill(fill.entry, fill.viewStart);
             }
         });
     }

@@ -16,8 +16,7 @@ import java.io.IOException;
 import java.util.NoSuchElementException;
 import java.util.Optional;
 import org.junit.jupiter.api.Test;
-import org.springframework.cache.Cache;
-import org.springframework.cache.CacheManager;
+import org.springframework.dao.QueryTimeoutException;
 
 class AnnotationsTest {
 
@@ -62,7 +61,7 @@ class AnnotationsTest {
     @Test
     void aFailureRestsTheKeyAndIsNotStoredAsNull() {
         assertThatThrownBy(() -> one.findImpatiently(id, () -> {
-                    throw new IllegalStateException("origin");
+                    throw new QueryTimeoutException("origin");
                 }))
                 .hasMessage("origin");
         assertRefused(() -> two.findImpatiently(id, noLoad()), Reason.FAILED);
@@ -181,21 +180,5 @@ class AnnotationsTest {
         load.finish();
         assertThat(refresher.join()).isEqualTo("new");
         assertThat(two.findOrStale(id, noLoad())).isEqualTo("new");
-    }
-
-    @Test
-    void theCacheInterfaceReadsWithoutALeaseAndLoadsWithOne() {
-        Cache cache = ONE.bean(CacheManager.class).getCache("direct");
-        assertThat(cache.get(id)).isNull();
-        assertThat(REDIS.explain("guard:direct::" + id, "state")).isEqualTo("missing");
-        assertThat(cache.get(id, () -> 7L)).isEqualTo(7L);
-        assertThat(cache.get(id, () -> 8L)).isEqualTo(7L);
-        assertThat(cache.putIfAbsent(id, 9L).get()).isEqualTo(7L);
-        cache.put(id, 10L);
-        assertThat(((Cache.ValueWrapper) cache.retrieve(id).join()).get()).isEqualTo(10L);
-
-        Cache elsewhere = TWO.bean(CacheManager.class).getCache("direct");
-        assertThat(elsewhere.get(id)).as("no type is known there").isNull();
-        assertThat(elsewhere.get(id, Long.class)).isEqualTo(10L);
     }
 }

@@ -6,11 +6,13 @@ import java.util.List;
 import java.util.function.Supplier;
 import org.springframework.boot.autoconfigure.EnableAutoConfiguration;
 import org.springframework.boot.builder.SpringApplicationBuilder;
+import org.springframework.cache.Cache;
 import org.springframework.cache.CacheManager;
 import org.springframework.cache.annotation.EnableCaching;
 import org.springframework.context.ConfigurableApplicationContext;
 import org.springframework.context.annotation.Configuration;
 import org.springframework.context.annotation.Import;
+import org.springframework.core.io.DefaultResourceLoader;
 import org.springframework.util.StringUtils;
 
 /** An auto-configured application. Two of them share nothing but Redis, as two processes would. */
@@ -21,7 +23,11 @@ final class App implements AutoCloseable {
     private final ConfigurableApplicationContext context;
 
     App(List<Class<?>> beans, String... properties) {
-        context = new SpringApplicationBuilder(Setup.class)
+        this(App.class.getClassLoader(), beans, properties);
+    }
+
+    App(ClassLoader classes, List<Class<?>> beans, String... properties) {
+        context = new SpringApplicationBuilder(new DefaultResourceLoader(classes), Setup.class)
                 .sources(beans.toArray(Class<?>[]::new))
                 .properties(
                         "spring.main.banner-mode=off",
@@ -50,6 +56,10 @@ final class App implements AutoCloseable {
         return context.getBean(type);
     }
 
+    Cache cache(String name) {
+        return bean(CacheManager.class).getCache(name);
+    }
+
     GuardTemplate template() {
         return bean(GuardTemplate.class);
     }
@@ -67,7 +77,7 @@ final class App implements AutoCloseable {
     }
 
     double waiters(String cache) {
-        bean(CacheManager.class).getCache(cache);
+        cache(cache);
         return bean(MeterRegistry.class)
                 .get("guard.waiters")
                 .tags("cache", cache)
@@ -96,7 +106,8 @@ final class App implements AutoCloseable {
     }
 
     @Configuration(proxyBeanMethods = false)
-    @EnableAutoConfiguration
+    @EnableAutoConfiguration(
+            excludeName = "org.springframework.boot.autoconfigure.orm.jpa.HibernateJpaAutoConfiguration")
     @EnableCaching
     @Import(Catalog.class)
     static class Setup {}

@@ -98,6 +98,22 @@ class AsyncTest {
     }
 
     @Test
+    void aPublisherAndACompletionStageAreCached() {
+        assertThat(Flux.from(ONE.catalog.findPublisher(id, Mono.just(1L))).toIterable())
+                .containsExactly(1L);
+        until(() -> TWO.cache("lists").get(id) != null);
+        assertThat(Flux.from(TWO.catalog.findPublisher(id, Flux.just(2L))).toIterable())
+                .containsExactly(1L);
+        assertThat(ONE.catalog
+                        .findStage(id, () -> "value")
+                        .toCompletableFuture()
+                        .join())
+                .isEqualTo("value");
+        assertThat(TWO.catalog.findStage(id, noLoad()).toCompletableFuture().join())
+                .isEqualTo("value");
+    }
+
+    @Test
     void aReactiveTransactionCachesNothingAndEvictsAgainWhenItCommits() {
         var transaction = TransactionalOperator.create(new NoDatabase());
         transaction

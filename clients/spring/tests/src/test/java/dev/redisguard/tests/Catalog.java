@@ -3,7 +3,9 @@ package dev.redisguard.tests;
 import java.util.Optional;
 import java.util.concurrent.Callable;
 import java.util.concurrent.CompletableFuture;
+import java.util.concurrent.CompletionStage;
 import java.util.function.Supplier;
+import org.reactivestreams.Publisher;
 import org.springframework.cache.annotation.CacheConfig;
 import org.springframework.cache.annotation.CacheEvict;
 import org.springframework.cache.annotation.CachePut;
@@ -79,6 +81,16 @@ class Catalog {
     @Cacheable(cacheNames = "lists", key = "#id")
     Flux<Long> findFlux(long id, Flux<Long> body) {
         return body;
+    }
+
+    @Cacheable(cacheNames = "lists", key = "#id")
+    Publisher<Long> findPublisher(long id, Publisher<Long> body) {
+        return body;
+    }
+
+    @Cacheable(key = "#id")
+    CompletionStage<String> findStage(long id, Supplier<String> body) {
+        return CompletableFuture.supplyAsync(body);
     }
 
     @CachePut(key = "#id")

@@ -14,6 +14,7 @@ import dev.redisguard.spring.GuardUnavailableException.Reason;
 import java.util.concurrent.atomic.AtomicInteger;
 import org.junit.jupiter.api.AfterEach;
 import org.junit.jupiter.api.AutoClose;
+import org.junit.jupiter.api.Tag;
 import org.junit.jupiter.api.Test;
 
 class OutageTest {
@@ -138,6 +139,7 @@ class OutageTest {
     }
 
     @Test
+    @Tag("not-redisson") // It does not start without Redis.
     void anApplicationStartsWithoutRedisAndACapOfZeroRefusesEveryLoad() {
         kill();
         try (App strict = App.on(SERVER, "guard.outage-max-loads=0")) {

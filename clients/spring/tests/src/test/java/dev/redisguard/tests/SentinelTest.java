@@ -24,7 +24,10 @@ class SentinelTest {
                         "spring.data.redis.sentinel.nodes=" + sentinel.address(),
                         "spring.data.redis.username=app",
                         "spring.data.redis.password=secret",
-                        "spring.data.redis.database=3")) {
+                        "spring.data.redis.database=3",
+                        // Redisson would otherwise insist on a second Sentinel.
+                        "spring.redis.redisson.config={sentinelServersConfig: {checkSentinelsList: false, masterName: main, database: 3, username: app, password: secret, sentinelUsername: default, sentinelPassword: any, sentinelAddresses: ['redis://%s']}}"
+                                .formatted(sentinel.address()))) {
             app.catalog.find(1, () -> "before");
             assertThat(primary.cli("CLIENT", "LIST")).contains("user=app");
             until(() -> replica.cli("-n", "3", "GUARD.PEEK", Catalog.key(1)).contains("before"));

@@ -2,10 +2,12 @@ package dev.redisguard.tests;
 
 import static org.assertj.core.api.Assertions.assertThat;
 
+import java.io.BufferedOutputStream;
 import java.io.IOException;
 import java.net.InetAddress;
 import java.net.ServerSocket;
 import java.net.Socket;
+import java.nio.charset.StandardCharsets;
 import java.nio.file.Files;
 import java.nio.file.Path;
 import java.util.ArrayList;
@@ -92,6 +94,22 @@ final class Server implements AutoCloseable {
                 List.of(Support.env("GUARD_SERVER").replaceAll("-server$", "-cli"), "-p", Integer.toString(port)));
         line.addAll(List.of(words));
         return Support.run(line.toArray(String[]::new));
+    }
+
+    /** Stores any bytes, as a plain string. */
+    void set(String key, byte[] value) {
+        Support.unchecked(() -> {
+            try (Socket socket = new Socket(InetAddress.getLoopbackAddress(), port)) {
+                var out = new BufferedOutputStream(socket.getOutputStream());
+                out.write("*3\r\n$3\r\nSET\r\n$%d\r\n%s\r\n$%d\r\n"
+                        .formatted(key.length(), key, value.length)
+                        .getBytes(StandardCharsets.US_ASCII));
+                out.write(value);
+                out.write(new byte[] {'\r', '\n'});
+                out.flush();
+                return assertThat(socket.getInputStream().read()).isEqualTo('+');
+            }
+        });
     }
 
     /** One field of a reply that is a map. */

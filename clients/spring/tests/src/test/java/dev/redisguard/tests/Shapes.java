@@ -12,6 +12,7 @@ import java.util.Optional;
 import java.util.concurrent.CompletableFuture;
 import java.util.function.Supplier;
 import org.springframework.cache.annotation.CacheConfig;
+import org.springframework.cache.annotation.CachePut;
 import org.springframework.cache.annotation.Cacheable;
 
 /** Cached methods with all kinds of keys and results. */
@@ -72,8 +73,8 @@ class Shapes extends Repository<Shapes.Order> {
         return body.get();
     }
 
-    @Cacheable
-    String pair(String first, String second) {
-        return first + "|" + second;
+    @CachePut(key = "#id")
+    Object put(long id, Object value) {
+        return value;
     }
 }

@@ -26,7 +26,7 @@ final class Shared {
     };
 
     static final App ONE = App.on(REDIS, List.of(Shapes.class), SETTINGS);
-    static final App TWO = App.on(REDIS, List.of(LenientErrors.class), SETTINGS);
+    static final App TWO = App.on(REDIS, List.of(Shapes.class, LenientErrors.class), SETTINGS);
 
     private Shared() {}
 

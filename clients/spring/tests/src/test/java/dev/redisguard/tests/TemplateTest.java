@@ -24,6 +24,7 @@ import java.util.concurrent.ConcurrentLinkedQueue;
 import java.util.stream.Collectors;
 import org.junit.jupiter.api.Test;
 import org.springframework.core.ParameterizedTypeReference;
+import org.springframework.dao.QueryTimeoutException;
 
 class TemplateTest {
 
@@ -92,7 +93,7 @@ class TemplateTest {
     void aBatchWhoseLoaderThrowsEndsAllItsLeases() {
         List<Long> ids = newIds(3);
         assertThatThrownBy(() -> template.getAll("items", ids, String.class, missing -> {
-                    throw new IllegalStateException("origin");
+                    throw new QueryTimeoutException("origin");
                 }))
                 .hasMessage("origin");
         assertThat(ids)

@@ -7,22 +7,34 @@ import static dev.redisguard.tests.Support.noLoad;
 import static dev.redisguard.tests.Support.results;
 import static dev.redisguard.tests.Support.spawn;
 import static org.assertj.core.api.Assertions.assertThat;
-import static org.assertj.core.api.Assertions.assertThatThrownBy;
 
-import dev.redisguard.spring.GuardException;
+import dev.redisguard.tests.Model.Card;
+import dev.redisguard.tests.Model.Level;
+import dev.redisguard.tests.Model.Result;
 import dev.redisguard.tests.Shapes.Account;
 import dev.redisguard.tests.Shapes.Circle;
 import dev.redisguard.tests.Shapes.Order;
 import java.math.BigDecimal;
+import java.time.LocalDate;
 import java.time.OffsetDateTime;
+import java.util.Arrays;
+import java.util.HexFormat;
 import java.util.List;
 import java.util.Map;
 import java.util.Optional;
+import java.util.Random;
+import java.util.Set;
+import java.util.TreeMap;
 import java.util.concurrent.atomic.AtomicInteger;
+import org.junit.jupiter.api.Tag;
 import org.junit.jupiter.api.Test;
 import org.junit.jupiter.params.ParameterizedTest;
 import org.junit.jupiter.params.provider.ValueSource;
+import org.springframework.core.ParameterizedTypeReference;
+import org.springframework.data.domain.Page;
+import org.springframework.data.domain.PageImpl;
 
+@Tag("once")
 class ValuesTest {
 
     private static final Order ORDER = new Order(
@@ -31,6 +43,22 @@ class ValuesTest {
             OffsetDateTime.parse("2026-03-01T10:15:30.123456789+05:30"),
             Optional.of("né 😀"),
             null);
+
+    private static final Object FORMAT_1_VALUE = new Result<>(
+            1,
+            List.of(
+                    new Card("né"),
+                    Level.HIGH,
+                    BigDecimal.TEN,
+                    new TreeMap<>(Map.of("a", LocalDate.EPOCH)),
+                    Set.of(1L)));
+    private static final String FORMAT_1 =
+            "c14f47019379693f0100a26465762e726564697367756172642e74657374732e4d6f64656c24526573756c745d63b515"
+                    + "a20be8d20180020234010501006465762e726564697367756172642e74657374732e4d6f64656c24436172e400f9e31a"
+                    + "48a2ce2301030101036ec3a901006465762e726564697367756172642e74657374732e4d6f64656c244c657665ec9d5b"
+                    + "ffdd7a5b38be484947c81401020a0001006a6176612e7574696c2e547265654d61f0d4d0bc3d18f552360129aced0005"
+                    + "7372fffffffd787070770400000001740001617372ffffffff78700000000071007e0001780101006a6176612e74696d"
+                    + "652e5365f2cfedf3e24eb60b0f0116aced00057372fffffffd7870770703000007b2010178003501010902";
 
     private final Shapes shapes = ONE.bean(Shapes.class);
     private final long id = newId();
@@ -71,18 +99,67 @@ class ValuesTest {
     }
 
     @Test
-    void aValueThatWouldComeBackAsAnotherClassIsRefused() {
-        assertThatThrownBy(() -> shapes.account(id, Shapes.Admin::new))
-                .isInstanceOf(GuardException.class)
-                .hasMessageContainingAll("Admin", "@JsonSubTypes");
-        assertThatThrownBy(() -> shapes.anything(id, () -> List.of(1L))).isInstanceOf(GuardException.class);
-        assertThat(REDIS.explain(key, "state")).isEqualTo("missing");
+    void aSubclassOfTheDeclaredTypeComesBack() {
+        shapes.account(id, Shapes.Admin::new);
+        assertThat(shapes.account(id, noLoad())).isInstanceOf(Shapes.Admin.class);
     }
 
     @Test
-    void anEntryCannotNameAClassToInstantiate() {
-        REDIS.cli("GUARD.SETJ", key, "{\"@class\":\"java.util.Date\"}");
-        assertThat(shapes.anything(id, noLoad())).isEqualTo(Map.of("@class", "java.util.Date"));
+    void anEntryThatTheMethodCouldNotHaveReturnedIsReloaded() {
+        for (Object other : List.of("text", List.of("text"))) {
+            shapes.put(id, other);
+            assertThat(shapes.shapes(id, () -> List.of(new Circle(2)))).containsExactly(new Circle(2));
+        }
+        var cards = new ParameterizedTypeReference<Result<Page<Card>>>() {};
+        shapes.put(id, new Result<>(0, new PageImpl<>(List.of(new Card("4242")))));
+        assertThat(ONE.template().get("shapes", id, cards, noLoad()).getData()).containsExactly(new Card("4242"));
+        shapes.put(id, new Result<>(0, new PageImpl<>(List.of("text"))));
+        assertThat(ONE.template()
+                        .get("shapes", id, cards, () -> new Result<>(1, null))
+                        .getCode())
+                .isOne();
+    }
+
+    @Test
+    @SuppressWarnings({"unchecked", "rawtypes"})
+    void aResultWhoseGenericsLieIsCachedAsItIs() {
+        List lying = List.of("text");
+        shapes.shapes(id, () -> lying);
+        assertThat((Object) shapes.shapes(id, noLoad())).isEqualTo(lying);
+    }
+
+    /** As release 0.1.0 wrote it. */
+    @Test
+    void anEntryOfTheFirstReleaseOpens() {
+        REDIS.cli(
+                "GUARD.SETJ",
+                key,
+                "{\"1\":[{\"id\":7,\"total\":10.50,\"placed\":\"2026-03-01T10:15:30.123456789+05:30\","
+                        + "\"note\":\"a\",\"coupon\":null}]}");
+        Order order = new Order(7, ORDER.total(), ORDER.placed(), Optional.of("a"), null);
+        assertThat(shapes.nested(id, noLoad())).isEqualTo(Map.of(1L, List.of(order)));
+    }
+
+    /** The bytes of the default codec are a format, which later releases must read. */
+    @Test
+    void anEntryOfThisFormatOpens() {
+        REDIS.set(key, HexFormat.of().parseHex(FORMAT_1));
+        assertThat(shapes.anything(id, noLoad())).isEqualTo(FORMAT_1_VALUE);
+    }
+
+    @Test
+    void aDamagedEntryIsReloadedOrReadAndNeverThrows() {
+        byte[] sound = HexFormat.of().parseHex(FORMAT_1);
+        Random random = new Random(1);
+        for (int at = 4; at < sound.length; at++) {
+            REDIS.set(key, Arrays.copyOf(sound, at));
+            assertThat(shapes.anything(id, () -> "loaded")).isEqualTo("loaded");
+            byte[] damaged = sound.clone();
+            Arrays.fill(
+                    damaged, at, Math.min(at + 4, sound.length), (byte) (random.nextBoolean() ? -1 : random.nextInt()));
+            REDIS.set(key, damaged);
+            assertThat(shapes.anything(id, () -> "loaded")).isNotNull();
+        }
     }
 
     @ParameterizedTest
@@ -96,20 +173,5 @@ class ValuesTest {
                         .template()
                         .get("circles", id, Circle.class, () -> new Circle(loads.incrementAndGet())));
         assertThat(results(readers)).containsOnly(new Circle(1));
-    }
-
-    @Test
-    void keysOfSeveralPartsNeverRunTogether() {
-        assertThat(shapes.pair("a, b", "c")).isEqualTo("a, b|c");
-        assertThat(shapes.pair("a", "b, c")).isEqualTo("a|b, c");
-        assertThat(shapes.pair("null", "")).isEqualTo("null|");
-        assertThat(shapes.pair("\\0", null)).isEqualTo("\\0|null");
-        assertThat(shapes.pair(null, "\\0")).isEqualTo("null|\\0");
-    }
-
-    @Test
-    void aKeyWithNoTextOfItsOwnIsRefused() {
-        assertThatThrownBy(() -> ONE.template().evict("shapes", new Account()))
-                .hasMessageContainingAll("Account", "toString");
     }
 }

@@ -24,6 +24,7 @@ import java.util.concurrent.atomic.AtomicLong;
 import org.junit.jupiter.api.Test;
 import org.junit.jupiter.params.ParameterizedTest;
 import org.junit.jupiter.params.provider.ValueSource;
+import org.springframework.dao.QueryTimeoutException;
 import org.springframework.data.redis.core.StringRedisTemplate;
 
 class WaitingTest {
@@ -79,7 +80,7 @@ class WaitingTest {
     @Test
     void whenTheLoaderThrowsAnotherCallerLoadsAndTheRestSucceed() {
         SlowLoad<String> failing = new SlowLoad<>(() -> {
-            throw new IllegalStateException("origin");
+            throw new QueryTimeoutException("origin");
         });
         var holder = failing.startIn(body -> ONE.catalog.find(id, body));
         AtomicInteger loads = new AtomicInteger();

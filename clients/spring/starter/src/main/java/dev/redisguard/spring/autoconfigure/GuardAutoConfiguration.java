@@ -1,70 +1,69 @@
 package dev.redisguard.spring.autoconfigure;
 
+import dev.redisguard.spring.Activation;
 import dev.redisguard.spring.GateSource;
 import dev.redisguard.spring.GuardCacheManager;
-import dev.redisguard.spring.GuardCodec;
 import dev.redisguard.spring.GuardPostProcessor;
-import dev.redisguard.spring.GuardProperties;
+import dev.redisguard.spring.GuardSettings;
 import dev.redisguard.spring.GuardTemplate;
-import dev.redisguard.spring.json.Jackson2Codec;
-import dev.redisguard.spring.json.Jackson3Codec;
-import java.time.Duration;
+import dev.redisguard.spring.StockConfiguration;
+import java.util.Set;
 import java.util.concurrent.atomic.AtomicBoolean;
-import org.springframework.beans.factory.BeanFactory;
 import org.springframework.beans.factory.ObjectProvider;
 import org.springframework.beans.factory.config.BeanDefinition;
+import org.springframework.beans.factory.config.ConfigurableListableBeanFactory;
 import org.springframework.boot.autoconfigure.AutoConfiguration;
-import org.springframework.boot.autoconfigure.condition.ConditionalOnClass;
 import org.springframework.boot.autoconfigure.condition.ConditionalOnMissingBean;
-import org.springframework.boot.autoconfigure.condition.ConditionalOnProperty;
 import org.springframework.boot.context.event.ApplicationReadyEvent;
-import org.springframework.boot.context.properties.EnableConfigurationProperties;
+import org.springframework.boot.context.properties.bind.Bindable;
 import org.springframework.boot.context.properties.bind.Binder;
 import org.springframework.cache.CacheManager;
 import org.springframework.context.ApplicationListener;
 import org.springframework.context.annotation.Bean;
-import org.springframework.context.annotation.Configuration;
+import org.springframework.context.annotation.ConditionContext;
+import org.springframework.context.annotation.Conditional;
+import org.springframework.context.annotation.ConfigurationCondition;
 import org.springframework.context.annotation.Role;
+import org.springframework.core.env.ConfigurableEnvironment;
 import org.springframework.core.env.Environment;
+import org.springframework.core.type.AnnotatedTypeMetadata;
+import org.springframework.data.redis.cache.RedisCacheManager;
 import org.springframework.data.redis.connection.RedisConnectionFactory;
-import org.springframework.util.ClassUtils;
 
-/** Provides the cache manager, unless the application has its own or has chosen another cache type. */
+/** Takes over the caches once Spring Boot has set them up, so that all that configures them still applies. */
 @AutoConfiguration(
-        beforeName = {
+        afterName = {
             "org.springframework.boot.autoconfigure.cache.CacheAutoConfiguration",
             "org.springframework.boot.cache.autoconfigure.CacheAutoConfiguration"
         })
-@ConditionalOnMissingBean(CacheManager.class)
-@ConditionalOnProperty(name = "guard.enabled", matchIfMissing = true)
-@ConditionalOnProperty(name = "spring.cache.type", havingValue = "redis", matchIfMissing = true)
-@EnableConfigurationProperties(GuardProperties.class)
+@Conditional(GuardAutoConfiguration.IsOn.class)
 public class GuardAutoConfiguration {
-
-    private static final String JACKSON_3 = "tools.jackson.databind.json.JsonMapper";
 
     @Bean
     @Role(BeanDefinition.ROLE_INFRASTRUCTURE)
-    static GuardPostProcessor guardPostProcessor(BeanFactory beans) {
+    static GuardPostProcessor guardPostProcessor(ConfigurableListableBeanFactory beans) {
         return new GuardPostProcessor(beans);
     }
 
     @Bean
-    @ConditionalOnMissingBean
-    GuardCodec guardCodec() {
-        return ClassUtils.isPresent(JACKSON_3, getClass().getClassLoader()) ? new Jackson3Codec() : new Jackson2Codec();
+    GuardCacheManager guardCacheManager(
+            RedisConnectionFactory factory,
+            ConfigurableEnvironment environment,
+            ConfigurableListableBeanFactory beans) {
+        return new GuardCacheManager(factory, new GuardSettings(environment), beans);
     }
 
-    /** An application that moves over from the stock Redis cache keeps its key prefix and its TTL. */
+    /** Spring Boot makes none without {@code @EnableCaching} or, since version 4, without its cache module. */
     @Bean
-    GuardCacheManager cacheManager(
-            RedisConnectionFactory factory, GuardProperties properties, GuardCodec codec, Environment environment) {
-        Binder binder = Binder.get(environment);
-        String prefix =
-                binder.bind("spring.cache.redis.key-prefix", String.class).orElse("");
-        Duration ttl =
-                binder.bind("spring.cache.redis.time-to-live", Duration.class).orElse(Duration.ZERO);
-        return new GuardCacheManager(factory, properties, codec, prefix, ttl.toMillis() > 0 ? ttl : null);
+    @ConditionalOnMissingBean(CacheManager.class)
+    RedisCacheManager cacheManager(
+            RedisConnectionFactory factory, Environment environment, ConfigurableListableBeanFactory beans) {
+        return RedisCacheManager.builder(factory)
+                .cacheDefaults(StockConfiguration.defaults(beans))
+                .initialCacheNames(Binder.get(environment)
+                        .bind("spring.cache.cache-names", Bindable.setOf(String.class))
+                        .orElse(Set.of()))
+                .build();
     }
 
     @Bean
@@ -83,13 +82,16 @@ public class GuardAutoConfiguration {
         };
     }
 
-    @Configuration(proxyBeanMethods = false)
-    @ConditionalOnClass(name = "io.micrometer.core.instrument.MeterRegistry")
-    static class Metrics {
+    static final class IsOn implements ConfigurationCondition {
 
-        @Bean
-        GuardMetrics guardMetrics(GuardCacheManager caches) {
-            return new GuardMetrics(caches);
+        @Override
+        public ConfigurationPhase getConfigurationPhase() {
+            return ConfigurationPhase.REGISTER_BEAN;
+        }
+
+        @Override
+        public boolean matches(ConditionContext context, AnnotatedTypeMetadata metadata) {
+            return Activation.whyOff(context.getBeanFactory()) == null;
         }
     }
 }

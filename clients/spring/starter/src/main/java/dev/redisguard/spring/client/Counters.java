@@ -21,6 +21,7 @@ public final class Counters {
         EVICTED("guard.writes"),
         CLEARED("guard.writes"),
         DISCARDED("guard.writes"),
+        UNSTORABLE("guard.writes"),
         LOCAL_HIT("guard.local");
 
         private final String meter;

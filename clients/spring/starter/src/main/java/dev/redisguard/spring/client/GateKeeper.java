@@ -28,12 +28,14 @@ public final class GateKeeper {
     private static final int REST_PER_BUILD_TIME = 9;
 
     private final Keyspace keyspace;
+    private final String prefix;
     private final LongSupplier expectedIds;
     private final Consumer<Consumer<String>> source;
     private long restUntil = System.nanoTime();
 
-    public GateKeeper(Keyspace keyspace, LongSupplier expectedIds, Consumer<Consumer<String>> source) {
+    public GateKeeper(Keyspace keyspace, String prefix, LongSupplier expectedIds, Consumer<Consumer<String>> source) {
         this.keyspace = keyspace;
+        this.prefix = prefix;
         this.expectedIds = expectedIds;
         this.source = source;
     }
@@ -125,6 +127,6 @@ public final class GateKeeper {
     }
 
     private Command gate(String subcommand) {
-        return Command.of("GUARD.GATE", subcommand, keyspace.prefix);
+        return Command.of("GUARD.GATE", subcommand, prefix);
     }
 }

@@ -23,7 +23,6 @@ public final class Keyspace {
 
     final Client client;
     final String name;
-    final String prefix;
     final CacheSettings settings;
     final Counters counters = new Counters();
     final Journal journal;
@@ -32,18 +31,14 @@ public final class Keyspace {
     private final Writes writes;
     private final Map<String, WaitingRoom> rooms = new ConcurrentHashMap<>();
 
-    public Keyspace(Client client, String name, CacheSettings settings) {
+    /** The local tier copies only keys under {@code commonPrefix}. */
+    public Keyspace(Client client, String name, String commonPrefix, CacheSettings settings) {
         this.client = client;
         this.name = name;
         this.settings = settings;
-        prefix = client.keyPrefix + name + "::";
         journal = new Journal(client.redis, client.keyPrefix + "journal:" + name);
-        local = new LocalTier(client, prefix, settings);
+        local = new LocalTier(client, commonPrefix, settings);
         writes = new Writes(this);
-    }
-
-    public String key(String id) {
-        return prefix + id;
     }
 
     public CacheSettings settings() {
@@ -122,9 +117,16 @@ public final class Keyspace {
     }
 
     public void close() {
-        rooms.values().forEach(WaitingRoom::dismiss);
+        rooms.values().forEach(WaitingRoom::expireAll);
         local.close();
         writes.close();
+    }
+
+    void dismissWaiters(String key) {
+        WaitingRoom room = rooms.get(key);
+        if (room != null) {
+            room.letAllLoad();
+        }
     }
 
     Read request(String key) {
@@ -159,24 +161,24 @@ public final class Keyspace {
     }
 
     /** Fills under a new lease what was loaded under an earlier one. LAG covers the time between. */
-    void fillLate(String key, byte[] value, long viewStart) {
+    void fillLate(String key, Entry entry, long viewStart) {
         Lease lease = request(key).lease();
         if (lease != null) {
-            lease.fill(value, viewStart);
+            lease.fill(entry, viewStart);
         }
     }
 
     /** The command that stores a value, or a NULL marker. */
-    Command write(String key, byte[] value) {
-        if (value == null) {
-            return Command.on("GUARD.SETNULL", key).option("TTL", settings.nullTtl());
+    Command write(String key, Entry entry) {
+        if (entry.value() == null) {
+            return Command.on("GUARD.SETNULL", key).option("TTL", entry.ttl());
         }
         return Command.on("GUARD.SETJ", key)
-                .with((Object) value)
-                .option("TTL", settings.ttl())
-                .option("JITTER", settings.jitter())
+                .with((Object) entry.value())
+                .option("TTL", entry.ttl())
+                .option("JITTER", entry.jitter())
                 .option("STALE", settings.stale())
-                .option("AHEAD", settings.ahead());
+                .option("AHEAD", settings.aheadWithin(entry.ttl()));
     }
 
     private Read ask(String key, Command command) {

@@ -6,13 +6,15 @@ public interface Lease {
     /**
      * Publishes what was loaded.
      *
-     * @param value null for "no such row"
      * @param viewStart when the loader's view of the origin began, if that was before the lease; else any later time
      */
-    void fill(byte[] value, long viewStart);
+    void fill(Entry entry, long viewStart);
 
     /** Lets the next caller load. */
     void release();
+
+    /** Has every waiter load for itself. They would otherwise take turns at a load that leaves nothing to share. */
+    void dismissWaiters();
 
     /** Reports that the origin failed. */
     void fail();

@@ -78,7 +78,7 @@ final class LocalTier implements Feed.Listener {
 
     /** A fresh copy, or else the claim to pass to {@link #after}. Null if the key's primary is not being tracked. */
     Copy before(String key) {
-        Feed feed = isEnabled() ? feed(key) : null;
+        Feed feed = isEnabled() && key.startsWith(prefix) ? feed(key) : null;
         if (feed == null) {
             return null;
         }

@@ -35,13 +35,19 @@ final class OutageLease implements Lease {
     }
 
     @Override
-    public void fill(byte[] value, long viewStart) {
-        end(Read.answer(value, 0), viewStart - grantedAt < 0 ? viewStart : grantedAt, false);
+    public void fill(Entry entry, long viewStart) {
+        end(Read.answer(entry.value(), 0), viewStart - grantedAt < 0 ? viewStart : grantedAt, false);
     }
 
     @Override
     public void release() {
         end(null, grantedAt, false);
+    }
+
+    /** In an outage, turns are what protects the origin. */
+    @Override
+    public void dismissWaiters() {
+        release();
     }
 
     @Override

@@ -3,6 +3,8 @@ package dev.redisguard.spring.client;
 import dev.redisguard.spring.GuardException;
 import dev.redisguard.spring.GuardUnavailableException.Reason;
 import dev.redisguard.spring.redis.Replies;
+import java.nio.charset.StandardCharsets;
+import java.util.Arrays;
 import java.util.List;
 import java.util.Locale;
 import java.util.function.Function;
@@ -17,6 +19,9 @@ public record Read(boolean answered, byte[] value, Lease lease, Reason refusal, 
 
     /** Load, with no lease and so no fill. */
     public static final Read UNGUARDED = leased(null);
+
+    /** The value that tells waiters to load for themselves. */
+    static final byte[] DISMISSAL = "\u00c1guard: load it yourself".getBytes(StandardCharsets.ISO_8859_1);
 
     static final Read DOWN = refused(Reason.OUTAGE, 0);
 
@@ -36,6 +41,9 @@ public record Read(boolean answered, byte[] value, Lease lease, Reason refusal, 
     static Read parse(Object reply, Function<String, Lease> leases) {
         List<?> fields = (List<?>) reply;
         String status = Replies.text(fields.get(0));
+        if (status.equals("hit") && Arrays.equals((byte[]) fields.get(1), DISMISSAL)) {
+            return UNGUARDED;
+        }
         return switch (status) {
             case "hit", "stale" -> answer((byte[]) fields.get(1), fields.size() > 2 ? (Long) fields.get(2) : 0);
             case "null" -> answer(null, 0);

@@ -6,6 +6,7 @@ import dev.redisguard.spring.redis.Command;
 import dev.redisguard.spring.redis.RedisDownException;
 import dev.redisguard.spring.redis.Replies;
 import java.time.Duration;
+import java.util.List;
 import java.util.concurrent.Future;
 import java.util.concurrent.TimeUnit;
 import java.util.concurrent.atomic.AtomicReference;
@@ -48,13 +49,18 @@ final class ServerLease implements Lease {
     }
 
     @Override
-    public void fill(byte[] value, long viewStart) {
-        end(() -> store(value, viewStart), () -> keyspace.fillLate(key, value, viewStart));
+    public void fill(Entry entry, long viewStart) {
+        end(() -> store(entry, viewStart), () -> keyspace.fillLate(key, entry, viewStart));
     }
 
     @Override
     public void release() {
         end(this::giveBack, () -> {});
+    }
+
+    @Override
+    public void dismissWaiters() {
+        end(this::dismiss, () -> {});
     }
 
     @Override
@@ -84,12 +90,12 @@ final class ServerLease implements Lease {
         }
     }
 
-    private void store(byte[] value, long viewStart) {
+    private void store(Entry entry, long viewStart) {
         Duration lag = keyspace.settings.lag();
         if (viewStart - grantedAt < 0) {
             lag = lag.plusMillis(TimeUnit.NANOSECONDS.toMillis(grantedAt - viewStart) + 1);
         }
-        Command fill = keyspace.write(key, value).with("LEASE", token);
+        Command fill = keyspace.write(key, entry).with("LEASE", token);
         if (lag.isZero()) {
             count(send(fill));
         } else if (lag.compareTo(MAX_LAG) > 0 || keyspace.journal.mayHaveClearedSince(grantedAt - lag.toNanos())) {
@@ -101,6 +107,16 @@ final class ServerLease implements Lease {
 
     private void count(Object fillReply) {
         keyspace.counters.add(isOk(fillReply) ? Event.FILLED : Event.FENCED);
+    }
+
+    /** Only a fill answers the waiters of other processes. This one is taken back at once, or else expires. */
+    private void dismiss() {
+        keyspace.counters.add(Event.RELEASED);
+        keyspace.dismissWaiters(key);
+        Command fill = Command.on("GUARD.SETJ", key)
+                .with(Read.DISMISSAL, "LEASE", token, "PX", 1, "JITTER", 0, "STALE", 0, "AHEAD", 0);
+        keyspace.client.redis.callAll(
+                List.of(fill, Command.on("GUARD.DISCARD", key).with((Object) Read.DISMISSAL)));
     }
 
     private void giveBack() {

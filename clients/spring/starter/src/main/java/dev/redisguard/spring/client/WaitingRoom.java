@@ -72,7 +72,12 @@ final class WaitingRoom implements OutageLease.Audience {
         return waiters.size();
     }
 
-    synchronized void dismiss() {
+    /** No value is handed out, so it does not matter when a waiter began. */
+    synchronized void letAllLoad() {
+        List.copyOf(waiters).forEach(waiter -> waiter.result.complete(Read.UNGUARDED));
+    }
+
+    synchronized void expireAll() {
         List.copyOf(waiters).forEach(this::expire);
     }
 
@@ -181,6 +186,9 @@ final class WaitingRoom implements OutageLease.Audience {
         if (read.refusal() != null) {
             refused(read, entitled);
             return;
+        }
+        if (read == Read.UNGUARDED) {
+            letAllLoad();
         }
         if (read.lease() != null && !giveToOne(read, entitled)) {
             read.abandon();

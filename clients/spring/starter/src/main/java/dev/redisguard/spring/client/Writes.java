@@ -14,7 +14,6 @@ import java.util.HashMap;
 import java.util.List;
 import java.util.Map;
 import java.util.concurrent.ConcurrentHashMap;
-import java.util.concurrent.atomic.AtomicReference;
 import org.apache.commons.logging.Log;
 import org.apache.commons.logging.LogFactory;
 
@@ -34,7 +33,7 @@ public final class Writes {
 
     // Each failure leaves a new object, so that a retry settles only the failures that came before it.
     private final Map<String, Object> pendingKeys = new ConcurrentHashMap<>();
-    private final AtomicReference<Object> pendingClear = new AtomicReference<>();
+    private final Map<String, Object> pendingPrefixes = new ConcurrentHashMap<>();
 
     Writes(Keyspace keyspace) {
         this.keyspace = keyspace;
@@ -55,11 +54,11 @@ public final class Writes {
      * Stores a value over whatever is there. If another write of the key came since the ticket, nobody knows which the
      * origin saw last, so the key is invalidated instead.
      */
-    public void put(String key, byte[] value, long ticket) {
+    public void put(String prefix, String key, Entry entry, long ticket) {
         try {
             Journal.Times stamp = keyspace.journal.stamp(key);
             if (stamp.last() < ticket) {
-                redis.call(keyspace.write(key, value));
+                redis.call(keyspace.write(key, entry));
                 keyspace.local.changed(key);
                 if (keyspace.journal.lastWrite(key) == stamp.now()) {
                     keyspace.counters.add(Event.PUT);
@@ -69,17 +68,17 @@ public final class Writes {
         } catch (GuardException failure) {
             LOG.debug("Cannot put, so invalidating", failure);
         }
-        evict(List.of(key), false);
+        evict(prefix, List.of(key), false);
     }
 
-    /** A soft eviction leaves the values usable for their stale window. */
-    public void evict(Collection<String> keys, boolean soft) {
+    /** Evicts keys that have this prefix. A soft eviction leaves the values usable for their stale window. */
+    public void evict(String prefix, Collection<String> keys, boolean soft) {
         keys.forEach(key -> keyspace.counters.add(Event.EVICTED));
         try {
             delete(keys, soft ? "GUARD.SOFTDEL" : "GUARD.DEL");
         } catch (RedisDownException failure) {
             if (pendingKeys.size() + keys.size() > MAX_PENDING) {
-                pendingClear.set(new Object());
+                pendingPrefixes.put(prefix, new Object());
             } else {
                 keys.forEach(key -> pendingKeys.put(key, new Object()));
             }
@@ -89,12 +88,12 @@ public final class Writes {
         }
     }
 
-    public void clear() {
+    public void clear(String prefix) {
         keyspace.counters.add(Event.CLEARED);
         try {
-            sweep();
+            sweep(prefix);
         } catch (RedisDownException failure) {
-            pendingClear.set(new Object());
+            pendingPrefixes.put(prefix, new Object());
             throw willRetry(failure);
         } finally {
             keyspace.local.flushed();
@@ -102,11 +101,12 @@ public final class Writes {
     }
 
     public int pending() {
-        return pendingKeys.size() + (pendingClear.get() == null ? 0 : 1);
+        return pendingKeys.size() + pendingPrefixes.size();
     }
 
     boolean isPending(String key) {
-        return pendingClear.get() != null || !pendingKeys.isEmpty() && pendingKeys.containsKey(key);
+        return !pendingPrefixes.isEmpty() && pendingPrefixes.keySet().stream().anyMatch(key::startsWith)
+                || !pendingKeys.isEmpty() && pendingKeys.containsKey(key);
     }
 
     void close() {
@@ -118,11 +118,10 @@ public final class Writes {
 
     private void retry() {
         try {
-            Object clear = pendingClear.get();
-            if (clear != null) {
-                sweep();
-                pendingClear.compareAndSet(clear, null);
-            }
+            pendingPrefixes.forEach((prefix, failure) -> {
+                sweep(prefix);
+                pendingPrefixes.remove(prefix, failure);
+            });
             if (!pendingKeys.isEmpty()) {
                 Map<String, Object> failures = new HashMap<>(pendingKeys);
                 delete(failures.keySet(), "GUARD.DEL");
@@ -140,11 +139,11 @@ public final class Writes {
     }
 
     /** A load in flight has a placeholder, so deleting every key fences it too. */
-    private void sweep() {
+    private void sweep(String prefix) {
         List<Object> replies = new ArrayList<>(redis.callAll(List.of(keyspace.journal.clearStamp())));
         for (Node primary : redis.discoverPrimaries()) {
             try {
-                sweep(primary);
+                sweep(primary, prefix);
             } catch (GuardException failure) {
                 replies.add(failure);
             }
@@ -152,10 +151,10 @@ public final class Writes {
         throwWorst(replies);
     }
 
-    private void sweep(Node primary) {
+    private void sweep(Node primary, String prefix) {
         // A clear may stand for inserts, whose ids the gate would never learn.
-        primary.call(Command.of("GUARD.GATE", "DROP", keyspace.prefix));
-        String pattern = keyspace.prefix.replaceAll("[\\\\*?\\[\\]]", "\\\\$0") + "*";
+        primary.call(Command.of("GUARD.GATE", "DROP", prefix));
+        String pattern = prefix.replaceAll("[\\\\*?\\[\\]]", "\\\\$0") + "*";
         String cursor = "0";
         do {
             List<?> page = (List<?>)

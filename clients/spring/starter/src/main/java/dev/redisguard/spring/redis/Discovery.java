@@ -7,6 +7,7 @@ import java.util.Arrays;
 import java.util.Collections;
 import java.util.List;
 import java.util.function.Function;
+import java.util.stream.Stream;
 import org.springframework.data.redis.connection.ClusterSlotHashUtil;
 import org.springframework.data.redis.connection.RedisConnectionFactory;
 import org.springframework.data.redis.connection.RedisSentinelConnection;
@@ -18,18 +19,34 @@ record Discovery(RedisConnectionFactory factory, Driver driver, Function<Address
 
     /** Where a cluster can be asked about itself. */
     List<Node> seeds() {
-        return driver.cluster() == null
-                ? List.of()
-                : driver.cluster().getClusterNodes().stream()
-                        .map(seed -> nodes.apply(new Address(seed.getHost(), seed.getPort())))
-                        .toList();
+        return driver.isCluster() ? driver.addresses().stream().map(nodes).toList() : List.of();
     }
 
     Node[] find(List<Node> known) {
-        if (driver.cluster() != null) {
+        if (driver.isCluster()) {
             return askCluster(known);
         }
-        return new Node[] {nodes.apply(driver.sentinel() != null ? askSentinel() : driver.standalone())};
+        return new Node[] {driver.sentinel() != null ? nodes.apply(askSentinel()) : askServers(known)};
+    }
+
+    /** The last known primary goes first, so that two which both claim the role do not take turns. */
+    private Node askServers(List<Node> known) {
+        List<Node> servers = driver.addresses().stream().map(nodes).toList();
+        if (servers.size() == 1) {
+            return servers.get(0);
+        }
+        GuardException last = null;
+        for (Node server :
+                Stream.concat(known.stream(), servers.stream()).distinct().toList()) {
+            try {
+                if ("master".equals(Replies.text(((List<?>) server.call(Command.of("ROLE"))).get(0)))) {
+                    return server;
+                }
+            } catch (RedisDownException failure) {
+                last = failure;
+            }
+        }
+        throw new RedisDownException("None of " + servers + " is a primary", last);
     }
 
     private Address askSentinel() {

@@ -2,6 +2,7 @@ package dev.redisguard.spring.redis;
 
 import dev.redisguard.spring.GuardException;
 import java.time.Duration;
+import java.util.List;
 import java.util.concurrent.Executor;
 import org.springframework.data.redis.connection.RedisClusterConfiguration;
 import org.springframework.data.redis.connection.RedisConnectionFactory;
@@ -9,7 +10,7 @@ import org.springframework.data.redis.connection.RedisSentinelConfiguration;
 import org.springframework.data.redis.connection.jedis.JedisConnectionFactory;
 import org.springframework.data.redis.connection.lettuce.LettuceConnectionFactory;
 
-/** Lettuce or Jedis, with the application's connection settings. */
+/** Lettuce, Jedis or Redisson, with the application's connection settings. */
 interface Driver {
 
     static Driver of(RedisConnectionFactory factory, Duration timeout, Executor connector) {
@@ -19,17 +20,23 @@ interface Driver {
         if (factory instanceof JedisConnectionFactory jedis) {
             return new JedisDriver(jedis, timeout);
         }
-        throw new GuardException("Guard needs a LettuceConnectionFactory or a JedisConnectionFactory, not "
+        if (factory.getClass().getName().startsWith("org.redisson.")) {
+            return new RedissonDriver(factory, timeout);
+        }
+        throw new GuardException("Guard needs the connection factory of Lettuce, Jedis or Redisson, not "
                 + factory.getClass().getName());
     }
 
-    Address standalone();
+    boolean isCluster();
 
-    /** Null without Sentinel. */
+    /**
+     * Where to start: nodes of the cluster, servers of which one is the primary, or else the primary alone. Not asked
+     * when there is a {@link #sentinel}.
+     */
+    List<Address> addresses();
+
+    /** Null without Sentinel, or if the driver follows it by itself. */
     RedisSentinelConfiguration sentinel();
-
-    /** Null outside a cluster. */
-    RedisClusterConfiguration cluster();
 
     /** A link for many threads at once, which therefore must never block. */
     Link shared(Address address);
@@ -40,4 +47,10 @@ interface Driver {
     Feed track(Address address, String prefix, Feed.Listener listener);
 
     default void close() {}
+
+    static List<Address> addressesOf(RedisClusterConfiguration cluster) {
+        return cluster.getClusterNodes().stream()
+                .map(seed -> new Address(seed.getHost(), seed.getPort()))
+                .toList();
+    }
 }

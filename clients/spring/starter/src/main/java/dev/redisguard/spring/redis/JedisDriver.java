@@ -1,6 +1,7 @@
 package dev.redisguard.spring.redis;
 
 import java.time.Duration;
+import java.util.List;
 import org.springframework.data.redis.connection.RedisClusterConfiguration;
 import org.springframework.data.redis.connection.RedisConfiguration.WithAuthentication;
 import org.springframework.data.redis.connection.RedisSentinelConfiguration;
@@ -31,8 +32,15 @@ final class JedisDriver implements Driver {
     }
 
     @Override
-    public Address standalone() {
-        return new Address(factory.getHostName(), factory.getPort());
+    public boolean isCluster() {
+        return cluster() != null;
+    }
+
+    @Override
+    public List<Address> addresses() {
+        return isCluster()
+                ? Driver.addressesOf(cluster())
+                : List.of(new Address(factory.getHostName(), factory.getPort()));
     }
 
     @Override
@@ -40,8 +48,7 @@ final class JedisDriver implements Driver {
         return factory.getSentinelConfiguration();
     }
 
-    @Override
-    public RedisClusterConfiguration cluster() {
+    private RedisClusterConfiguration cluster() {
         return factory.getClusterConfiguration();
     }
 
@@ -57,7 +64,7 @@ final class JedisDriver implements Driver {
 
     @Override
     public Feed track(Address address, String prefix, Feed.Listener listener) {
-        return new JedisFeed(dedicated(address), prefix, listener, timeout);
+        return new MessageFeed(dedicated(address), prefix, listener, timeout);
     }
 
     private JedisClientConfig clientConfig() {

@@ -10,7 +10,7 @@ import redis.clients.jedis.exceptions.JedisDataException;
 import redis.clients.jedis.exceptions.JedisException;
 
 /** One Jedis connection. */
-final class JedisLink implements Link {
+final class JedisLink implements MessageLink {
 
     private final Socket socket;
     private volatile boolean closed;
@@ -34,8 +34,8 @@ final class JedisLink implements Link {
         });
     }
 
-    /** Sends a command whose reply another thread reads with {@link #receive}. */
-    void post(Command command) {
+    @Override
+    public void post(Command command) {
         orClose(() -> {
             socket.write(command);
             socket.flush();
@@ -43,7 +43,8 @@ final class JedisLink implements Link {
         });
     }
 
-    Object receive(Duration timeout) {
+    @Override
+    public Object receive(Duration timeout) {
         return orClose(() -> {
             setTimeout(timeout);
             return socket.getUnflushedObject();

@@ -4,15 +4,24 @@ import dev.redisguard.spring.GuardException;
 import io.lettuce.core.AbstractRedisClient;
 import io.lettuce.core.RedisClient;
 import io.lettuce.core.RedisURI;
-import io.lettuce.core.api.StatefulRedisConnection;
-import io.lettuce.core.cluster.RedisClusterClient;
 import io.lettuce.core.codec.ByteArrayCodec;
 import io.lettuce.core.protocol.ProtocolVersion;
+import io.lettuce.core.resource.ClientResources;
+import io.lettuce.core.resource.DefaultEventLoopGroupProvider;
+import io.lettuce.core.resource.EventLoopGroupProvider;
 import java.time.Duration;
+import java.util.List;
 import java.util.concurrent.CompletableFuture;
 import java.util.concurrent.Executor;
+import java.util.concurrent.TimeUnit;
+import org.aopalliance.intercept.MethodInterceptor;
+import org.springframework.aop.framework.ProxyFactory;
+import org.springframework.beans.DirectFieldAccessor;
 import org.springframework.data.redis.connection.RedisClusterConfiguration;
+import org.springframework.data.redis.connection.RedisConfiguration;
 import org.springframework.data.redis.connection.RedisSentinelConfiguration;
+import org.springframework.data.redis.connection.RedisSocketConfiguration;
+import org.springframework.data.redis.connection.RedisStaticMasterReplicaConfiguration;
 import org.springframework.data.redis.connection.lettuce.LettuceClientConfiguration;
 import org.springframework.data.redis.connection.lettuce.LettuceConnectionFactory;
 import org.springframework.data.redis.connection.lettuce.RedisCredentialsProviderFactory;
@@ -23,33 +32,49 @@ final class LettuceDriver implements Driver {
     private final Duration timeout;
     private final Executor connector;
 
-    /** Null outside a cluster, whose own client cannot connect to a single node. */
-    private final RedisClient nodeClient;
+    /** A command from a callback on one of the application's event loops must not wait for that same loop. */
+    private final EventLoopGroupProvider eventLoops = new DefaultEventLoopGroupProvider(2);
+
+    private final RedisClient client;
+
+    /** The factory's settings for its servers. It shows those of a static master/replica set-up in no other way. */
+    private final RedisConfiguration servers;
 
     LettuceDriver(LettuceConnectionFactory factory, Duration timeout, Executor connector) {
         this.factory = factory;
         this.timeout = timeout;
         this.connector = connector;
-        AbstractRedisClient client = factory.getRequiredNativeClient();
-        nodeClient = client instanceof RedisClusterClient ? RedisClient.create(client.getResources()) : null;
-        if (nodeClient != null) {
-            nodeClient.setOptions(client.getOptions());
-        }
+        Object configured = new DirectFieldAccessor(factory).getPropertyValue("configuration");
+        servers = configured != null ? (RedisConfiguration) configured : factory.getStandaloneConfiguration();
+        AbstractRedisClient own = factory.getRequiredNativeClient();
+        client = RedisClient.create(sharing(own.getResources()));
+        client.setOptions(own.getOptions());
     }
 
     @Override
-    public Address standalone() {
-        return new Address(factory.getHostName(), factory.getPort());
+    public boolean isCluster() {
+        return servers instanceof RedisClusterConfiguration;
+    }
+
+    @Override
+    public List<Address> addresses() {
+        if (servers instanceof RedisClusterConfiguration cluster) {
+            return Driver.addressesOf(cluster);
+        }
+        if (servers instanceof RedisStaticMasterReplicaConfiguration fixed) {
+            return fixed.getNodes().stream()
+                    .map(node -> new Address(node.getHostName(), node.getPort()))
+                    .toList();
+        }
+        return List.of(
+                servers instanceof RedisSocketConfiguration socket
+                        ? new Address(socket.getSocket(), 0)
+                        : new Address(factory.getHostName(), factory.getPort()));
     }
 
     @Override
     public RedisSentinelConfiguration sentinel() {
         return factory.getSentinelConfiguration();
-    }
-
-    @Override
-    public RedisClusterConfiguration cluster() {
-        return factory.getClusterConfiguration();
     }
 
     @Override
@@ -59,12 +84,13 @@ final class LettuceDriver implements Driver {
 
     @Override
     public LettuceLink dedicated(Address address) {
-        return new LettuceLink(CompletableFuture.supplyAsync(() -> connect(address), connector));
+        return new LettuceLink(
+                CompletableFuture.supplyAsync(() -> client.connect(ByteArrayCodec.INSTANCE, uri(address)), connector));
     }
 
     @Override
     public Feed track(Address address, String prefix, Feed.Listener listener) {
-        if (client().getOptions().getConfiguredProtocolVersion() == ProtocolVersion.RESP2) {
+        if (client.getOptions().getConfiguredProtocolVersion() == ProtocolVersion.RESP2) {
             throw new GuardException("The local tier needs RESP3, but Lettuce is set to RESP2");
         }
         return new LettuceFeed(dedicated(address), prefix, listener, timeout);
@@ -72,32 +98,31 @@ final class LettuceDriver implements Driver {
 
     @Override
     public void close() {
-        if (nodeClient != null) {
-            nodeClient.shutdown();
-        }
+        client.shutdown();
+        eventLoops.shutdown(0, 2, TimeUnit.SECONDS);
     }
 
-    private RedisClient client() {
-        return nodeClient != null ? nodeClient : (RedisClient) factory.getRequiredNativeClient();
-    }
-
-    private StatefulRedisConnection<byte[], byte[]> connect(Address address) {
-        return sentinel() == null && cluster() == null
-                ? client().connect(ByteArrayCodec.INSTANCE)
-                : client().connect(ByteArrayCodec.INSTANCE, uri(address));
+    /** The application's resources, but for its event loops. Nothing in them is ours to shut down. */
+    private ClientResources sharing(ClientResources own) {
+        ProxyFactory resources = new ProxyFactory(ClientResources.class, (MethodInterceptor)
+                call -> call.getMethod().getName().equals("eventLoopGroupProvider") ? eventLoops : call.proceed());
+        resources.setTarget(own);
+        return (ClientResources) resources.getProxy();
     }
 
     private RedisURI uri(Address address) {
         LettuceClientConfiguration settings = factory.getClientConfiguration();
         RedisCredentialsProviderFactory credentials =
                 settings.getRedisCredentialsProviderFactory().orElse(new RedisCredentialsProviderFactory() {});
-        RedisURI.Builder uri = RedisURI.Builder.redis(address.host(), address.port())
-                .withDatabase(factory.getDatabase())
-                .withSsl(settings.isUseSsl())
-                .withVerifyPeer(settings.getVerifyMode())
-                .withStartTls(settings.isStartTls())
+        RedisURI.Builder uri = servers instanceof RedisSocketConfiguration
+                ? RedisURI.Builder.socket(address.host())
+                : RedisURI.Builder.redis(address.host(), address.port())
+                        .withSsl(settings.isUseSsl())
+                        .withVerifyPeer(settings.getVerifyMode())
+                        .withStartTls(settings.isStartTls());
+        uri.withDatabase(factory.getDatabase())
                 .withTimeout(settings.getCommandTimeout())
-                .withAuthentication(credentials.createCredentialsProvider(cluster() != null ? cluster() : sentinel()));
+                .withAuthentication(credentials.createCredentialsProvider(servers));
         settings.getClientName().ifPresent(uri::withClientName);
         return uri.build();
     }

@@ -89,7 +89,7 @@ public final class Redis implements AutoCloseable {
         List<List<K>> groups = new ArrayList<>();
         Map<Integer, List<K>> filling = new HashMap<>();
         for (K key : keys) {
-            int slot = driver.cluster() == null ? 0 : ClusterSlotHashUtil.calculateSlot(Command.bytes(key));
+            int slot = !driver.isCluster() ? 0 : ClusterSlotHashUtil.calculateSlot(Command.bytes(key));
             List<K> group = filling.get(slot);
             if (group == null || group.size() == limit) {
                 group = new ArrayList<>();

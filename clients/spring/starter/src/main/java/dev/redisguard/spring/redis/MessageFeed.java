@@ -5,11 +5,11 @@ import java.time.Duration;
 import java.util.List;
 
 /** Tracking by RESP2 messages, which the connection redirects to itself. */
-final class JedisFeed implements Feed {
+final class MessageFeed implements Feed {
 
-    private final JedisLink link;
+    private final MessageLink link;
 
-    JedisFeed(JedisLink link, String prefix, Listener listener, Duration timeout) {
+    MessageFeed(MessageLink link, String prefix, Listener listener, Duration timeout) {
         this.link = link;
         try {
             Object id = Node.checked(

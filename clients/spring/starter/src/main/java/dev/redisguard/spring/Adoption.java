@@ -1,0 +1,98 @@
+package dev.redisguard.spring;
+
+import java.lang.reflect.Modifier;
+import java.util.Arrays;
+import java.util.Collections;
+import java.util.LinkedHashSet;
+import java.util.Map;
+import java.util.Objects;
+import java.util.Set;
+import java.util.concurrent.ConcurrentHashMap;
+import java.util.function.Supplier;
+import org.aopalliance.intercept.MethodInterceptor;
+import org.aopalliance.intercept.MethodInvocation;
+import org.springframework.aop.framework.Advised;
+import org.springframework.aop.framework.ProxyFactory;
+import org.springframework.cache.Cache;
+import org.springframework.cache.CacheManager;
+import org.springframework.cache.transaction.TransactionAwareCacheDecorator;
+import org.springframework.data.redis.cache.RedisCacheManager;
+
+/**
+ * Has one of the application's cache managers hand out Guard's caches in place of its own. The manager keeps its bean
+ * and its class, so all that configures, injects or lists it goes on working, and its caches can move one at a time.
+ */
+final class Adoption implements MethodInterceptor {
+
+    private final CacheManager stock;
+    private final Supplier<GuardCacheManager> guard;
+    private final boolean byDefault;
+    private final Map<String, GuardCache> adopted = new ConcurrentHashMap<>();
+    private final Map<String, Boolean> enabled = new ConcurrentHashMap<>();
+
+    private Adoption(CacheManager stock, Supplier<GuardCacheManager> guard, boolean byDefault) {
+        this.stock = stock;
+        this.guard = guard;
+        this.byDefault = byDefault;
+    }
+
+    /** {@code byDefault} says whether a cache moves when no setting says. */
+    static CacheManager around(CacheManager stock, Supplier<GuardCacheManager> guard, boolean byDefault) {
+        if (stock instanceof Advised proxy
+                && Arrays.stream(proxy.getAdvisors()).anyMatch(advisor -> advisor.getAdvice() instanceof Adoption)) {
+            return stock;
+        }
+        ProxyFactory proxy = new ProxyFactory(stock);
+        proxy.setProxyTargetClass(!Modifier.isFinal(stock.getClass().getModifiers()));
+        proxy.addAdvice(new Adoption(stock, guard, byDefault));
+        return (CacheManager) proxy.getProxy();
+    }
+
+    /** Guard's caches follow transactions by themselves. */
+    static Cache undecorated(Cache cache) {
+        return cache instanceof TransactionAwareCacheDecorator decorator ? decorator.getTargetCache() : cache;
+    }
+
+    @Override
+    public Object invoke(MethodInvocation invocation) throws Throwable {
+        Object[] arguments = invocation.getArguments();
+        String method = invocation.getMethod().getName();
+        if (method.equals("getCache") && arguments.length == 1 && arguments[0] instanceof String name) {
+            return cache(name);
+        }
+        if (method.equals("getCacheNames")) {
+            Set<String> names = new LinkedHashSet<>(stock.getCacheNames());
+            names.addAll(adopted.keySet());
+            return Collections.unmodifiableSet(names);
+        }
+        if (method.equals("resetCaches")) {
+            adopted.values().forEach(GuardCache::clear);
+        }
+        return invocation.proceed();
+    }
+
+    private Cache cache(String name) {
+        GuardCache known = adopted.get(name);
+        if (known != null) {
+            return known;
+        }
+        boolean wanted = enabled.computeIfAbsent(name, this::isEnabled);
+        // Spring Boot may have picked another provider from the class path. Nobody meant that to have a say.
+        boolean asksStock = !wanted || !byDefault || stock instanceof RedisCacheManager;
+        Cache own = asksStock ? stock.getCache(name) : null;
+        if (!wanted || asksStock && own == null || undecorated(own) instanceof GuardCache) {
+            return own;
+        }
+        GuardCacheManager caches = guard.get();
+        synchronized (this) {
+            if (!adopted.containsKey(name)) {
+                adopted.put(name, caches.adopt(name, undecorated(own), stock));
+            }
+            return adopted.get(name);
+        }
+    }
+
+    private boolean isEnabled(String name) {
+        return Objects.requireNonNullElse(guard.get().settings().of(name).enabled(), byDefault);
+    }
+}

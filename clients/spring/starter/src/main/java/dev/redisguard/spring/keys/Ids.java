@@ -1,0 +1,54 @@
+package dev.redisguard.spring.keys;
+
+import java.nio.charset.StandardCharsets;
+import java.security.MessageDigest;
+import java.security.NoSuchAlgorithmException;
+import java.util.HexFormat;
+import java.util.function.Function;
+import org.springframework.util.Assert;
+
+/** The ids of one cache. */
+public final class Ids {
+
+    /** The server's limit is 64 KiB for the whole key. */
+    private static final int MAX_KEY_BYTES = 64 * 1024;
+
+    private static final int DIGEST_BYTES = 16;
+
+    private final Namesakes namesakes;
+    private final Function<Object, String> converter;
+
+    /** {@code converter} gives the application's own text for an object, or null. */
+    public Ids(Namesakes namesakes, Function<Object, String> converter) {
+        this.namesakes = namesakes;
+        this.converter = converter;
+    }
+
+    /** The id of an argument, to follow this prefix. */
+    public String of(String prefix, Object argument) throws Unspellable {
+        Assert.notNull(argument, "A cache key must not be null");
+        String id = new Spelling(namesakes, converter).whole(argument);
+        boolean tooLong = prefix.length() + id.length() > MAX_KEY_BYTES / 3
+                && (prefix + id).getBytes(StandardCharsets.UTF_8).length > MAX_KEY_BYTES;
+        return tooLong ? "[\\long," + digest(id) + "]" : id;
+    }
+
+    static String digest(String text) {
+        try {
+            byte[] hash = MessageDigest.getInstance("SHA-256").digest(text.getBytes(StandardCharsets.UTF_8));
+            return HexFormat.of().formatHex(hash, 0, DIGEST_BYTES);
+        } catch (NoSuchAlgorithmException failure) {
+            throw new IllegalStateException("Every JDK has SHA-256", failure);
+        }
+    }
+
+    /** An argument has nothing but its identity, as a lambda or a request has. */
+    public static final class Unspellable extends RuntimeException {
+
+        private static final long serialVersionUID = 1L;
+
+        Unspellable(Class<?> type) {
+            super(type.getName(), null, false, false);
+        }
+    }
+}
