@@ -42,6 +42,7 @@ const SECTIONS: &[Section] = &[
     ("flights", behaviour::flights::flights),
     ("sync", clients::sync::sync),
     ("clients", clients::rates::clients),
+    ("pages", clients::pages::pages),
     ("flood", clients::rates::flood),
     ("mix", clients::mix::mix),
     ("herd", clients::herd::herd),

@@ -7,6 +7,7 @@ mod team;
 pub mod herd;
 pub mod killed;
 pub mod mix;
+pub mod pages;
 pub mod rates;
 pub mod sync;
 

@@ -11,7 +11,7 @@ use crate::stats::{interleave, median, paired_ratio};
 use crate::system::cpu_time;
 use crate::{Bench, Size};
 
-const HIT: Spin = Spin {
+pub(super) const HIT: Spin = Spin {
     name: "hit",
     ids: 1_000,
     bytes: 100,
@@ -83,6 +83,19 @@ fn hits(
     interleave(teams, rounds, |team, _| {
         sample(team, spin).filter(only_hits)
     })
+}
+
+/// Each team's thousands of hits a second, round by round.
+pub(super) fn hit_rates(
+    teams: &mut [&mut Team],
+    spin: Spin,
+    jvm_time: Duration,
+    rounds: usize,
+) -> Vec<Vec<f64>> {
+    hits(teams, spin, jvm_time, rounds)
+        .iter()
+        .map(|samples| each(samples, |sample| sample.thousands_per_second))
+        .collect()
 }
 
 /// A figure for each round; NaN for one that did not finish.
@@ -160,15 +173,15 @@ fn against_baseline(pair: &mut [&mut Team], size: Size, report: &mut Report) {
         ("100 B, batches of 100", Spin { batch: 100, ..HIT }, 5),
     ];
     for (shape, (label, spin, rounds)) in shapes.into_iter().enumerate() {
-        let samples = hits(
+        let rates = hit_rates(
             pair,
             spin,
             Duration::from_millis(size.pick(100, 200 * rounds as u64)),
             size.pick(3, rounds),
         );
-        let rates = |side: usize| each(&samples[side], |sample| sample.thousands_per_second);
-        let ratio = paired_ratio(&rates(0), &rates(1));
-        report.row(label, [median(rates(0)), median(rates(1)), ratio]);
+        let ratio = paired_ratio(&rates[0], &rates[1]);
+        let medians = rates.into_iter().map(median);
+        report.row(label, medians.chain([ratio]));
         if shape == 0 {
             report.at_least(&format!("Hit rate, {ours} ÷ {baseline}"), ratio, 0.9, "×");
         }

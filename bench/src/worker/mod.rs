@@ -7,7 +7,8 @@
 //!
 //! `spin CACHE NAME IDS BYTES BATCH CALLERS TIME`
 //! : Callers read ids 0, 1, 2… modulo `IDS`, `BATCH` at a time, as fast as they can. A load gives
-//!   `BYTES` bytes at once, or no row for 0. Prints `done READS LOADS TIME`.
+//!   `BYTES` bytes at once, or no row for 0. Prints `done READS LOADS TIME`. In Java, a `NAME`
+//!   of `page-SHAPE-…` has a load give a page of `BYTES` rows.
 //!
 //! `plan CACHE NAME ORIGIN TIME THREADS AT:KIND:ID…`
 //! : Gets ready for calls that are each due `AT` after the start, and prints `ready`. `KIND` is

@@ -15,6 +15,10 @@ final class Spin {
     private static final ExecutorService THREADS = Executors.newCachedThreadPool();
 
     private final Origin origin;
+
+    /** Null unless the values are pages. */
+    private final String shape;
+
     private final long ids;
     private final int bytes;
     private final int batch;
@@ -22,6 +26,7 @@ final class Spin {
     private final long nanos;
 
     Spin(String[] words) {
+        shape = words[2].startsWith("page-") ? words[2].split("-")[1] : null;
         ids = Long.parseLong(words[3]);
         bytes = Integer.parseInt(words[4]);
         batch = Integer.parseInt(words[5]);
@@ -37,7 +42,13 @@ final class Spin {
         Callable<Void> caller = () -> {
             while (System.nanoTime() - start < nanos) {
                 long first = next.getAndAdd(batch);
-                if (batch == 1) {
+                if (shape != null) {
+                    var page = rows.page(origin.key(first % ids), () -> {
+                        origin.loads.increment();
+                        return Pages.of(shape, bytes, first % ids);
+                    });
+                    Assert.state(page.getNumberOfElements() == bytes, "a wrong page");
+                } else if (batch == 1) {
                     String value = origin.read(rows, first % ids);
                     Assert.state((value == null ? 0 : value.length()) == bytes, "a wrong value");
                 } else {

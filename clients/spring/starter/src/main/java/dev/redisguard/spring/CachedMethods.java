@@ -33,10 +33,14 @@ final class CachedMethods {
         List<Use> uses = new ArrayList<>();
         for (String bean : beans.getBeanNamesForType(Object.class, true, false)) {
             Class<?> type = beans.getType(bean, false);
-            if (type != null && Proxy.isProxyClass(type)) {
-                List.of(type.getInterfaces()).forEach(each -> find(each, source, uses));
-            } else if (type != null) {
-                find(ClassUtils.getUserClass(type), source, uses);
+            try {
+                if (type != null && Proxy.isProxyClass(type)) {
+                    List.of(type.getInterfaces()).forEach(each -> find(each, source, uses));
+                } else if (type != null) {
+                    find(ClassUtils.getUserClass(type), source, uses);
+                }
+            } catch (IllegalStateException optionalDependency) {
+                // Its methods name classes that are absent, so Spring could not have advised it either.
             }
         }
         return uses;

@@ -82,7 +82,7 @@ public final class StockConfiguration {
     /** The text that a converter of the application's gives a key, or null. */
     String convert(Object key) {
         ConversionService own = redis.getConversionService();
-        if (key instanceof Iterable || !own.canConvert(key.getClass(), String.class)) {
+        if (key instanceof Iterable || key.getClass().isArray() || !own.canConvert(key.getClass(), String.class)) {
             return null;
         }
         String text = own.convert(key, String.class);

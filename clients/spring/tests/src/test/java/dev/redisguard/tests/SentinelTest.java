@@ -10,6 +10,11 @@ class SentinelTest {
 
     private static final String USER = "user app on >secret ~* &* +@all";
 
+    /** Redisson would otherwise insist on a second Sentinel. */
+    private static final String REDISSON = "spring.redis.redisson.config={sentinelServersConfig: {"
+            + "checkSentinelsList: false, masterName: main, database: 3, username: app, password: secret,"
+            + " sentinelUsername: default, sentinelPassword: any, sentinelAddresses: ['redis://%s']}}";
+
     @Test
     void theCacheFollowsAFailover() {
         try (Server primary = Server.withGuard(USER, "repl-diskless-sync-delay 0");
@@ -25,9 +30,7 @@ class SentinelTest {
                         "spring.data.redis.username=app",
                         "spring.data.redis.password=secret",
                         "spring.data.redis.database=3",
-                        // Redisson would otherwise insist on a second Sentinel.
-                        "spring.redis.redisson.config={sentinelServersConfig: {checkSentinelsList: false, masterName: main, database: 3, username: app, password: secret, sentinelUsername: default, sentinelPassword: any, sentinelAddresses: ['redis://%s']}}"
-                                .formatted(sentinel.address()))) {
+                        REDISSON.formatted(sentinel.address()))) {
             app.catalog.find(1, () -> "before");
             assertThat(primary.cli("CLIENT", "LIST")).contains("user=app");
             until(() -> replica.cli("-n", "3", "GUARD.PEEK", Catalog.key(1)).contains("before"));

@@ -98,8 +98,8 @@ final class LettuceDriver implements Driver {
 
     @Override
     public void close() {
-        client.shutdown();
-        eventLoops.shutdown(0, 2, TimeUnit.SECONDS);
+        // This ends our event loops too. The quiet time lets a connection that is still opening or closing finish.
+        client.shutdownAsync(100, 2000, TimeUnit.MILLISECONDS);
     }
 
     /** The application's resources, but for its event loops. Nothing in them is ours to shut down. */

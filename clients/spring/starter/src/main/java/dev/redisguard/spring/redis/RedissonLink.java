@@ -15,8 +15,8 @@ import java.util.concurrent.TimeoutException;
 import org.redisson.client.RedisClient;
 
 /**
- * A connection that Redisson has opened and logged in. From then on it speaks RESP2 by itself: Redisson's handlers would
- * reconnect, which loses a lease, and know only the replies of their own commands.
+ * A connection that Redisson has opened and logged in. From then on it speaks RESP2 by itself: Redisson's handlers
+ * would reconnect, which loses a lease, and know only the replies of their own commands.
  */
 final class RedissonLink implements MessageLink {
 

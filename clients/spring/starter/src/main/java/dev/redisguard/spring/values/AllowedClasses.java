@@ -96,7 +96,11 @@ public final class AllowedClasses {
         Class<?> raw = type.toClass();
         if (!raw.isArray() && !Layout.isJdk(raw)) {
             declared.add(raw.getNestHost());
-            Layout.of(raw).storedFields().forEach(field -> visit(ResolvableType.forField(field)));
+            try {
+                Layout.of(raw).storedFields().forEach(field -> visit(ResolvableType.forField(field)));
+            } catch (LinkageError | TypeNotPresentException optionalDependency) {
+                // No value of this class can be stored, and the first to be tried will say so.
+            }
         }
     }
 

@@ -1,0 +1,66 @@
+//! Hits on a page of rows, where the time goes into building objects and not into Redis.
+
+use std::time::Duration;
+
+use super::process::Spin;
+use super::rates::{HIT, hit_rates};
+use crate::Bench;
+use crate::output::Report;
+use crate::stats::{least, median, most};
+
+/// A label, a shape that the Java worker knows, and the number of rows.
+const PAGES: [(&str, &str, usize); 6] = [
+    ("`Page` of 100 objects", "objects", 100),
+    ("… of 10", "objects", 10),
+    ("… of 1,000", "objects", 1_000),
+    ("100 records with lists and maps", "records", 100),
+    ("100 rows from `JdbcTemplate`", "maps", 100),
+    ("100 objects with `readObject`", "hooked", 100),
+];
+
+pub fn pages(bench: &mut Bench, report: &mut Report) {
+    let size = bench.size;
+    let mut pair = bench
+        .fleet
+        .teams(|contender| matches!(contender.id, "guard-starter" | "spring-stock"));
+    if pair.len() < 2 {
+        return;
+    }
+    report.table([
+        "Hits, thousands a second",
+        "Guard",
+        "Stock",
+        "Guard ÷ stock",
+        "Least",
+        "Most",
+    ]);
+    for (index, (label, shape, rows)) in PAGES.into_iter().enumerate() {
+        let spin = Spin {
+            name: &format!("page-{shape}-{rows}"),
+            ids: 100,
+            bytes: rows,
+            time: Duration::from_millis(size.pick(100, 1_000)),
+            ..HIT
+        };
+        let warm_up =
+            Duration::from_millis(size.pick(100, if index == 0 { 15_000 } else { 5_000 }));
+        let rates = hit_rates(&mut pair, spin, warm_up, size.pick(1, 5));
+        let ratios = || {
+            rates[0]
+                .iter()
+                .zip(&rates[1])
+                .map(|(ours, stock)| ours / stock)
+        };
+        let [ours, stock] = [0, 1].map(|side| median(rates[side].iter().copied()));
+        let ratio = median(ratios());
+        report.row(label, [ours, stock, ratio, least(ratios()), most(ratios())]);
+        if index == 0 {
+            report.at_least(
+                "Hits on a page of 100 rows, Spring starter ÷ stock",
+                ratio,
+                2.0,
+                "×",
+            );
+        }
+    }
+}
