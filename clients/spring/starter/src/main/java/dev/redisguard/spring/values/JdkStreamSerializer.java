@@ -16,6 +16,7 @@ import java.io.ObjectStreamClass;
 import java.io.Serializable;
 import java.util.ArrayList;
 import java.util.List;
+import org.springframework.util.SerializationUtils;
 
 /**
  * Stores one object by JDK serialization, and hands the objects and classes that it refers to back to Kryo. So they
@@ -60,7 +61,10 @@ final class JdkStreamSerializer extends Serializer<Object> {
         }
     }
 
-    /** Stands for a part. Its owner shows the reader the object in the making, to which the part may refer. */
+    /**
+     * In the stream a part is its number as a string, which is the quickest thing to read. But the first that could
+     * refer back is a slot, whose owner shows the reader the object in the making.
+     */
     private record Slot(int part, Object owner) implements Serializable {}
 
     private final class Writer extends ObjectOutputStream {
@@ -85,7 +89,16 @@ final class JdkStreamSerializer extends Serializer<Object> {
                 owner = object == root ? root : null;
                 return object;
             }
-            return object instanceof String ? object : new Slot(add(object), owner);
+            // The JDK has already swapped a time for its serial form, which would take a stream of its own.
+            Object part = object.getClass().getName().equals("java.time.Ser")
+                    ? SerializationUtils.clone((Serializable) object)
+                    : object;
+            if (owner == null || isLeaf(part)) {
+                return Integer.toString(add(part));
+            }
+            Slot slot = new Slot(add(part), owner);
+            owner = null;
+            return slot;
         }
 
         @Override
@@ -97,6 +110,10 @@ final class JdkStreamSerializer extends Serializer<Object> {
                 writeInt(next == Slot.class ? SLOT : next == type ? OWN_CLASS : add(next));
             }
             described = next;
+        }
+
+        private static boolean isLeaf(Object part) {
+            return part instanceof Enum || Layout.isJdk(part.getClass()) && part instanceof Comparable;
         }
 
         private int add(Object part) {
@@ -133,6 +150,9 @@ final class JdkStreamSerializer extends Serializer<Object> {
 
         @Override
         protected Object resolveObject(Object object) {
+            if (object instanceof String part) {
+                return part(Integer.parseInt(part));
+            }
             if (!(object instanceof Slot slot)) {
                 return object;
             }
