@@ -1,6 +1,5 @@
 package dev.redisguard.spring;
 
-import java.util.Arrays;
 import java.util.List;
 import org.springframework.beans.factory.config.ConfigurableListableBeanFactory;
 import org.springframework.cache.CacheManager;
@@ -30,10 +29,10 @@ public final class Activation {
         if (!type.equalsIgnoreCase("redis")) {
             return "spring.cache.type is " + type + "." + HOW_TO_MOVE;
         }
-        List<String> own = Arrays.stream(beans.getBeanNamesForType(CacheManager.class, true, false))
-                .filter(name -> isApplicationsOwn(beans, name))
-                .toList();
-        return own.isEmpty() ? null : "the application has a CacheManager of its own, " + own + "." + HOW_TO_MOVE;
+        List<String> managers = List.of(beans.getBeanNamesForType(CacheManager.class, true, false));
+        return managers.isEmpty() || !managers.stream().allMatch(name -> isApplicationsOwn(beans, name))
+                ? null
+                : "the application has a CacheManager of its own, " + managers + "." + HOW_TO_MOVE;
     }
 
     /** Whether the application made or chose a cache manager, so that its caches move only when it says so. */

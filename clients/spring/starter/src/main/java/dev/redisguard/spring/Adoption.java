@@ -11,6 +11,7 @@ import java.util.concurrent.ConcurrentHashMap;
 import java.util.function.Supplier;
 import org.aopalliance.intercept.MethodInterceptor;
 import org.aopalliance.intercept.MethodInvocation;
+import org.apache.commons.logging.LogFactory;
 import org.springframework.aop.framework.Advised;
 import org.springframework.aop.framework.ProxyFactory;
 import org.springframework.cache.Cache;
@@ -41,6 +42,13 @@ final class Adoption implements MethodInterceptor {
         if (stock instanceof Advised proxy
                 && Arrays.stream(proxy.getAdvisors()).anyMatch(advisor -> advisor.getAdvice() instanceof Adoption)) {
             return stock;
+        }
+        if (byDefault && !(stock instanceof RedisCacheManager)) {
+            LogFactory.getLog(GuardCacheManager.class)
+                    .warn("Guard takes the place of the " + stock.getClass().getSimpleName()
+                            + " that Spring Boot picked"
+                            + " from the class path, whose own settings do not apply. Set spring.cache.type to redis,"
+                            + " or to that provider to keep it.");
         }
         ProxyFactory proxy = new ProxyFactory(stock);
         proxy.setProxyTargetClass(!Modifier.isFinal(stock.getClass().getModifiers()));

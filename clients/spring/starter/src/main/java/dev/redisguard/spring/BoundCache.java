@@ -61,7 +61,7 @@ final class BoundCache implements Cache {
 
     @Override
     public CompletableFuture<ValueWrapper> retrieve(Object id) {
-        call.endLeasesOn(cache.threads().blocking());
+        call.useWorkers(cache.threads().blocking());
         return lookup(id).getAsync();
     }
 
@@ -71,7 +71,7 @@ final class BoundCache implements Cache {
             if (cached != null) {
                 return CompletableFuture.completedFuture(GuardCache.<T>unwrap(cached));
             }
-            return loader.get().thenApply(value -> {
+            return call.onWorker(loader.get()).thenApply(value -> {
                 put(id, value);
                 return value;
             });

@@ -7,6 +7,7 @@ import java.util.HashMap;
 import java.util.HashSet;
 import java.util.Map;
 import java.util.Set;
+import java.util.concurrent.CompletableFuture;
 import java.util.concurrent.Executor;
 import java.util.concurrent.Future;
 import java.util.function.Consumer;
@@ -39,7 +40,7 @@ final class Call {
     private Future<?> waiting;
     private boolean closed;
     private volatile Consumer<Runnable> invalidationObserver = invalidation -> {};
-    private volatile Executor leaseEnder = Runnable::run;
+    private volatile Executor workers = Runnable::run;
     private volatile boolean loaded;
     private volatile boolean distrusted;
     private volatile boolean sync;
@@ -111,7 +112,7 @@ final class Call {
         }
         if (!leases.isEmpty()) {
             Ending ending = !loaded ? Ending.ABANDONED : failure == null ? Ending.ANSWER : endings.apply(failure);
-            endLease(() -> leases.values().forEach(lease -> end(lease, ending)));
+            workers.execute(() -> leases.values().forEach(lease -> end(lease, ending)));
         }
         repeats.values().forEach(Runnable::run);
     }
@@ -142,13 +143,14 @@ final class Call {
         return closed ? null : leases.remove(key);
     }
 
-    /** An asynchronous method may complete on an event loop, which must not be blocked. */
-    void endLeasesOn(Executor executor) {
-        leaseEnder = executor;
+    /** Gives an asynchronous call threads that may block. Its method may end on an event loop, which must not. */
+    void useWorkers(Executor executor) {
+        workers = executor;
     }
 
-    void endLease(Runnable ending) {
-        leaseEnder.execute(ending);
+    /** The same result, on a thread that may store it before the caller sees it. */
+    <T> CompletableFuture<T> onWorker(CompletableFuture<T> result) {
+        return result.isDone() || !hasWorkLeft() ? result : result.whenCompleteAsync((value, failure) -> {}, workers);
     }
 
     /** Makes a wait end with the call. */
@@ -239,8 +241,9 @@ final class Call {
         return sync;
     }
 
-    synchronized boolean writes() {
-        return !tickets.isEmpty();
+    /** Whether the end of the method leads to a fill, a put or an eviction. */
+    synchronized boolean hasWorkLeft() {
+        return !tickets.isEmpty() || !leases.isEmpty();
     }
 
     /** Whether an enclosing method is midway through a change that it has yet to evict or put. */

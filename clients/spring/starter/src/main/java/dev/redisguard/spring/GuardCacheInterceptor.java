@@ -95,7 +95,10 @@ final class GuardCacheInterceptor extends CacheInterceptor {
     private Object closeWhenComplete(Call call, MethodInvocation invocation) {
         CompletableFuture<?> result;
         try {
-            result = (CompletableFuture<?>) call.enter(() -> intercept(call, invocation, UnaryOperator.identity()));
+            result = (CompletableFuture<?>) call.enter(() -> intercept(
+                    call,
+                    invocation,
+                    own -> own instanceof CompletableFuture<?> later && !call.isSync() ? call.onWorker(later) : own));
         } catch (RuntimeException | Error failure) {
             call.closeAfter(failure);
             throw failure;
@@ -120,6 +123,9 @@ final class GuardCacheInterceptor extends CacheInterceptor {
             type = valueTypes.computeIfAbsent(
                     new MethodClassKey(method, owner), key -> CachedMethods.valueType(method, owner));
             cache.values().expect(type);
+        }
+        if (CompletableFuture.class.isAssignableFrom(context.getMethod().getReturnType())) {
+            call.useWorkers(cache.threads().blocking());
         }
         if (!reads) {
             call.willWrite(cache, puts ? cache.keyspace().writes().ticket() : Writes.NO_TICKET);

@@ -94,13 +94,13 @@ final class Lookup {
             return;
         }
         if (entry == null) {
-            call.endLease(lease::dismissWaiters);
+            lease.dismissWaiters();
         } else if (call.isDistrusted() || call.isWithinWriteOf(cache) || viewStart.isEmpty()) {
-            call.endLease(lease::release);
+            lease.release();
         } else if (call.transaction != null) {
             call.transaction.fill(key, lease, entry, viewStart.getAsLong());
         } else {
-            call.endLease(() -> lease.fill(entry, viewStart.getAsLong()));
+            lease.fill(entry, viewStart.getAsLong());
         }
     }
 

@@ -2,6 +2,7 @@ package dev.redisguard.spring;
 
 import java.lang.reflect.Method;
 import java.util.concurrent.CancellationException;
+import java.util.concurrent.atomic.AtomicInteger;
 import java.util.function.BiFunction;
 import java.util.function.Supplier;
 import java.util.function.UnaryOperator;
@@ -13,6 +14,7 @@ import org.springframework.transaction.reactive.TransactionSynchronization;
 import org.springframework.transaction.reactive.TransactionSynchronizationManager;
 import reactor.core.publisher.Flux;
 import reactor.core.publisher.Mono;
+import reactor.core.publisher.SignalType;
 import reactor.core.scheduler.Schedulers;
 
 /** Calls of methods that return a reactive type or suspend. This class is loaded only for those. */
@@ -34,28 +36,14 @@ final class ReactiveCalls {
             if (context.hasKey(TransactionContext.class)) {
                 joinTransaction(call, new TransactionSynchronizationManager(context.get(TransactionContext.class)));
             }
-            return Flux.defer(() ->
-                            publisher(call.enter(() -> invocation.apply(call, result -> shape(method, call, result)))))
+            Subscription subscription = new Subscription(call, adapter(method).isMultiValue());
+            return Flux.defer(() -> publisher(call.enter(() -> invocation.apply(call, subscription::shape))))
                     .onErrorMap(ThrowableWrapper.class, Throwable::getCause)
                     .doOnError(call::closeAfter)
-                    .doOnCancel(() -> call.close(new CancellationException()))
-                    .doFinally(signal -> call.close(null));
+                    .doFinally(subscription::leave);
         });
         ReactiveAdapter declared = adapter(method);
         return declared.fromPublisher(declared.isMultiValue() ? deferred : deferred.singleOrEmpty());
-    }
-
-    /**
-     * Spring takes any reactive result for a Mono or a Flux, except under {@code sync = true}. And it writes on the
-     * thread that ends the method, which may be an event loop.
-     */
-    private static Object shape(Method method, Call call, Object result) {
-        if (result == null || call.isSync()) {
-            return result;
-        }
-        Flux<Object> items = publisher(result);
-        Flux<Object> shifted = call.writes() ? items.publishOn(Schedulers.boundedElastic()) : items;
-        return adapter(method).isMultiValue() ? shifted : shifted.singleOrEmpty();
     }
 
     /** A hit of a suspending function is a plain value. */
@@ -81,5 +69,40 @@ final class ReactiveCalls {
                 return Mono.<Void>fromRunnable(invalidation).subscribeOn(Schedulers.boundedElastic());
             }
         }));
+    }
+
+    /** One subscriber's call. Spring goes on collecting a Flux after its subscriber has left, so both must end. */
+    private static final class Subscription {
+
+        private final Call call;
+        private final boolean isMultiValue;
+        private final AtomicInteger parties = new AtomicInteger(1);
+
+        Subscription(Call call, boolean isMultiValue) {
+            this.call = call;
+            this.isMultiValue = isMultiValue;
+        }
+
+        /**
+         * Spring takes any reactive result for a Mono or a Flux, except under {@code sync = true}. And it writes on the
+         * thread that ends the method, which may be an event loop.
+         */
+        Object shape(Object result) {
+            if (result == null || call.isSync()) {
+                return result;
+            }
+            Flux<Object> items =
+                    call.hasWorkLeft() ? publisher(result).publishOn(Schedulers.boundedElastic()) : publisher(result);
+            return isMultiValue
+                    ? items.doOnSubscribe(collecting -> parties.incrementAndGet())
+                            .doFinally(this::leave)
+                    : items.singleOrEmpty();
+        }
+
+        void leave(SignalType signal) {
+            if (parties.decrementAndGet() == 0) {
+                call.close(signal == SignalType.ON_COMPLETE ? null : new CancellationException());
+            }
+        }
     }
 }

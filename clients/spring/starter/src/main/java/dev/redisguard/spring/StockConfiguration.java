@@ -1,5 +1,6 @@
 package dev.redisguard.spring;
 
+import com.github.benmanes.caffeine.cache.Policy;
 import java.nio.ByteBuffer;
 import java.time.Duration;
 import org.springframework.beans.DirectFieldAccessor;
@@ -7,6 +8,8 @@ import org.springframework.beans.factory.BeanFactory;
 import org.springframework.boot.context.properties.bind.Binder;
 import org.springframework.cache.Cache;
 import org.springframework.cache.CacheManager;
+import org.springframework.cache.caffeine.CaffeineCache;
+import org.springframework.cache.concurrent.ConcurrentMapCache;
 import org.springframework.core.convert.ConversionService;
 import org.springframework.core.env.Environment;
 import org.springframework.data.redis.cache.RedisCache;
@@ -25,16 +28,19 @@ public final class StockConfiguration {
     final RedisCacheConfiguration redis;
 
     private final String name;
+    private final Cache cache;
     private final boolean hasOwnTtl;
 
     /** {@code cache} may be null, or another provider's. */
     StockConfiguration(String name, Cache cache, CacheManager manager, BeanFactory beans) {
         this.name = name;
+        this.cache = cache;
         redis = cache instanceof RedisCache stock ? stock.getCacheConfiguration() : defaults(beans);
-        hasOwnTtl = manager instanceof RedisCacheManager
-                && new DirectFieldAccessor(manager).getPropertyValue("defaultCacheConfiguration")
-                        instanceof RedisCacheConfiguration usual
-                && !usual.getTtlFunction().equals(redis.getTtlFunction());
+        hasOwnTtl = cache instanceof CaffeineCache
+                || manager instanceof RedisCacheManager
+                        && new DirectFieldAccessor(manager).getPropertyValue("defaultCacheConfiguration")
+                                instanceof RedisCacheConfiguration usual
+                        && !usual.getTtlFunction().equals(redis.getTtlFunction());
         if (cache instanceof RedisCache stock) {
             requireStockBehaviour(stock, beans.getBean(RedisConnectionFactory.class));
         }
@@ -64,8 +70,7 @@ public final class StockConfiguration {
             throw cannotApply("time-to-idle, since a read does not extend an entry's life. Set "
                     + GuardSettings.name(name, "ttl") + " in its place, or");
         }
-        TtlFunction stock = guardsWins ? null : redis.getTtlFunction();
-        return new Lifetimes(all, stock);
+        return new Lifetimes(all, guardsWins ? null : stockTtl(all));
     }
 
     /** JDK serialization is what a cache gets when nothing was chosen. */
@@ -89,6 +94,26 @@ public final class StockConfiguration {
         boolean usual = USUAL_CONVERSIONS.canConvert(key.getClass(), String.class)
                 && USUAL_CONVERSIONS.convert(key, String.class).equals(text);
         return usual ? null : text;
+    }
+
+    /** Another provider's TTL must not silently become a longer one. */
+    private TtlFunction stockTtl(CacheSettings settings) {
+        if (cache == null || cache instanceof RedisCache || cache instanceof ConcurrentMapCache) {
+            return redis.getTtlFunction();
+        }
+        if (cache instanceof CaffeineCache local
+                && local.getNativeCache().policy().expireVariably().isEmpty()) {
+            Policy<Object, Object> policy = local.getNativeCache().policy();
+            return policy.expireAfterWrite()
+                    .or(policy::expireAfterAccess)
+                    .map(expiry -> TtlFunction.just(expiry.getExpiresAfter()))
+                    .orElse(null);
+        }
+        if (settings.ttl() != null) {
+            return null;
+        }
+        throw cannotApply("the TTL of a " + cache.getClass().getSimpleName() + ", which it cannot read. Set "
+                + GuardSettings.name(name, "ttl") + ", or");
     }
 
     private void requireStockBehaviour(RedisCache cache, RedisConnectionFactory guards) {

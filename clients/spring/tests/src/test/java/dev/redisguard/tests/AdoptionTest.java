@@ -197,6 +197,18 @@ class AdoptionTest {
     }
 
     @Test
+    void aCaffeineCacheKeepsItsTtlWhenItMoves() {
+        try (App app = App.on(
+                REDIS,
+                "spring.cache.type=caffeine",
+                "spring.cache.caffeine.spec=expireAfterWrite=5h",
+                "guard.caches.items.enabled=true")) {
+            app.catalog.find(id, () -> "value");
+            assertThat(hoursLeft(Catalog.key(id))).isEqualTo(5);
+        }
+    }
+
+    @Test
     void aSettingThatCannotApplyStopsStartUpAndSaysWhy() {
         assertThatThrownBy(() ->
                         configured(stock -> stock.entryTtl(Duration.ofHours(1)).enableTimeToIdle()))

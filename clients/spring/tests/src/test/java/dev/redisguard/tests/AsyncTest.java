@@ -5,6 +5,7 @@ import static dev.redisguard.tests.Shared.ONE;
 import static dev.redisguard.tests.Shared.REDIS;
 import static dev.redisguard.tests.Shared.TWO;
 import static dev.redisguard.tests.Support.newId;
+import static dev.redisguard.tests.Support.newIds;
 import static dev.redisguard.tests.Support.noLoad;
 import static dev.redisguard.tests.Support.results;
 import static dev.redisguard.tests.Support.spawn;
@@ -98,10 +99,33 @@ class AsyncTest {
     }
 
     @Test
+    void aResultIsStoredByTheTimeItsCallerHasIt() {
+        for (long key : newIds(30)) {
+            Supplier<CompletableFuture<String>> body = () -> spawn(() -> "value");
+            switch ((int) key % 3) {
+                case 0 -> ONE.catalog.findLater(key, body).join();
+                case 1 -> ONE.catalog.findLaterSync(key, body).join();
+                default -> ONE.catalog.findMono(key, Mono.fromFuture(body)).block();
+            }
+            assertThat(TWO.cache("items").get(key, String.class)).isEqualTo("value");
+        }
+    }
+
+    @Test
+    void aFluxIsCachedWholeThoughItsFirstCallerTakesOneItem() {
+        CompletableFuture<Long> second = new CompletableFuture<>();
+        assertThat(ONE.catalog
+                        .findFlux(id, Flux.just(1L).concatWith(Mono.fromFuture(second)))
+                        .blockFirst())
+                .isOne();
+        second.complete(2L);
+        assertThat(TWO.catalog.findFlux(id, Flux.just(3L)).toIterable()).containsExactly(1L, 2L);
+    }
+
+    @Test
     void aPublisherAndACompletionStageAreCached() {
         assertThat(Flux.from(ONE.catalog.findPublisher(id, Mono.just(1L))).toIterable())
                 .containsExactly(1L);
-        until(() -> TWO.cache("lists").get(id) != null);
         assertThat(Flux.from(TWO.catalog.findPublisher(id, Flux.just(2L))).toIterable())
                 .containsExactly(1L);
         assertThat(ONE.catalog

@@ -142,8 +142,9 @@ public final class Redis implements AutoCloseable {
     @Override
     public void close() {
         closed = true;
-        nodes.values().forEach(Node::close);
+        // In this order, or Lettuce warns of each connection that it is asked to close twice.
         driver.close();
+        nodes.values().forEach(Node::close);
     }
 
     private Node knownOwner(Object key) {

@@ -15,10 +15,10 @@ import org.redisson.Redisson;
 import org.redisson.client.RedisClient;
 import org.redisson.client.RedisClientConfig;
 import org.redisson.client.RedisException;
-import org.redisson.config.Protocol;
 import org.redisson.connection.MasterSlaveEntry;
 import org.redisson.misc.RedisURI;
 import org.springframework.beans.DirectFieldAccessor;
+import org.springframework.beans.MutablePropertyValues;
 import org.springframework.data.redis.connection.RedisConnectionFactory;
 import org.springframework.data.redis.connection.RedisSentinelConfiguration;
 
@@ -99,13 +99,18 @@ final class RedissonDriver implements Driver {
         if (config.getSslHostname() == null && !uri.isIP()) {
             config.setSslHostname(uri.getHost());
         }
-        config.setAddress(null, new RedisURI(uri.getScheme(), address.host(), address.port()));
+        config.setAddress(null, new RedisURI(uri.isSsl() ? "rediss" : "redis", address.host(), address.port()));
         config.setGroup(eventLoops).setSocketChannelClass(NioSocketChannel.class);
         config.setResolverGroup(DefaultAddressResolverGroup.INSTANCE);
-        config.setProtocol(Protocol.RESP2).setPingConnectionInterval(0);
+        config.setPingConnectionInterval(0);
         config.setConnectTimeout(Math.toIntExact(timeout.toMillis()));
         config.setCommandTimeout(Math.toIntExact(timeout.toMillis()));
-        config.setConnectedListener(null).setDisconnectedListener(null);
+        // By name, because older versions of Redisson lack these.
+        MutablePropertyValues newer = new MutablePropertyValues()
+                .add("protocol", "RESP2")
+                .add("connectedListener", null)
+                .add("disconnectedListener", null);
+        new DirectFieldAccessor(config).setPropertyValues(newer, true);
         return RedisClient.create(config);
     }
 }
