@@ -85,8 +85,7 @@ impl Guard {
         self.schedule(server, now);
     }
 
-    /// Follows up on a change to the engine: logs what it has to say, and sets the timer. No timer
-    /// runs without need, because the server will not unload a module that has one.
+    /// Follows up on a change to the engine: logs what it has to say, and sets the timer.
     pub(super) fn schedule(&mut self, server: &Server, now: Ms) {
         while let Some(opened) = self.engine.gates.opened.pop() {
             log_opened(&opened);

@@ -4,7 +4,7 @@ use std::slice;
 
 use redis_module::raw::RedisModuleCallReply;
 
-use super::{Owned, Server};
+use super::{Owned, Server, native};
 
 impl Server {
     /// The text of `CLUSTER NODES`, or none if the server refuses.
@@ -23,6 +23,7 @@ impl Server {
         })
     }
 
+    /// Those in the selected database.
     pub fn keys_in_slot(&self, slot: usize, most: usize) -> Vec<Owned> {
         self.ask_cluster(
             &["GETKEYSINSLOT", &slot.to_string(), &most.to_string()],
@@ -53,7 +54,7 @@ impl Server {
         unsafe {
             let reply = api!(RedisModule_Call)(
                 self.context,
-                c"CLUSTER".as_ptr(),
+                native::CLUSTER.as_ptr(),
                 c"v".as_ptr(),
                 argv.as_ptr(),
                 argv.len(),

@@ -4,7 +4,7 @@ use std::{ffi::CStr, slice};
 
 use redis_module::raw::{self, RedisModuleKey};
 
-use super::{Arg, Global, Owned, Server};
+use super::{Arg, Global, OK, Owned, Server, native};
 
 #[derive(Clone, Copy, Debug)]
 pub struct NotAString;
@@ -137,7 +137,7 @@ impl OpenKey<'_> {
         unsafe {
             api!(RedisModule_Replicate)(
                 context,
-                c"SET".as_ptr(),
+                native::SET.as_ptr(),
                 c"sbsl".as_ptr(),
                 name,
                 string.as_ptr(),
@@ -192,7 +192,7 @@ impl OpenKey<'_> {
         unsafe {
             api!(RedisModule_Replicate)(
                 self.server.context,
-                c"SETRANGE".as_ptr(),
+                native::SETRANGE.as_ptr(),
                 c"slb".as_ptr(),
                 self.name.0,
                 0_i64,
@@ -211,7 +211,7 @@ impl OpenKey<'_> {
             api!(RedisModule_SetAbsExpire)(self.handle.0, at as i64);
             api!(RedisModule_Replicate)(
                 self.server.context,
-                c"PEXPIREAT".as_ptr(),
+                native::PEXPIREAT.as_ptr(),
                 c"sl".as_ptr(),
                 self.name.0,
                 at as i64,
@@ -226,12 +226,10 @@ impl OpenKey<'_> {
         // SAFETY: the handle is open for writing, and the format names the one argument's type.
         unsafe {
             api!(RedisModule_DeleteKey)(self.handle.0);
-            api!(RedisModule_Replicate)(
-                self.server.context,
-                c"DEL".as_ptr(),
-                c"s".as_ptr(),
-                self.name.0,
-            );
+            _ = native::DEL_OR_UNLINK.iter().any(|command| {
+                let (context, name) = (self.server.context, self.name.0);
+                api!(RedisModule_Replicate)(context, command.as_ptr(), c"s".as_ptr(), name) == OK
+            });
         }
         self.changed(raw::REDISMODULE_NOTIFY_GENERIC, c"del");
     }

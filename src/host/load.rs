@@ -1,4 +1,13 @@
-//! Loading and unloading.
+//! Loading, and why there is no unloading.
+//!
+//! The server frees a module's commands when it unloads it, but its clients keep pointers to them:
+//! in a queued transaction, behind a pause, and as their last command. A module cannot see those,
+//! so once clients may have used Guard it refuses to go.
+
+use std::{
+    ffi::c_void,
+    sync::atomic::{AtomicU64, Ordering::Relaxed},
+};
 
 use redis_module::raw::{self, RedisModuleCtx, RedisModuleEvent};
 
@@ -9,7 +18,7 @@ use super::{
     },
     command, config,
     keys::PXAT,
-    log,
+    log, native,
 };
 
 /// The context that the server passes on load. Only the server can make one.
@@ -29,6 +38,32 @@ const fn version_part(part: &str) -> i32 {
 const VERSION: i32 = version_part(env!("CARGO_PKG_VERSION_MAJOR")) * 10_000
     + version_part(env!("CARGO_PKG_VERSION_MINOR")) * 100
     + version_part(env!("CARGO_PKG_VERSION_PATCH"));
+
+/// What `traffic` gave when the load ended; `NOT_LOADED` before that, and from a shutdown on.
+static TRAFFIC_AT_LOAD: AtomicU64 = AtomicU64::new(NOT_LOADED);
+const NOT_LOADED: u64 = u64::MAX;
+
+/// Whether the server has gone on to serve clients since it loaded the module. Until then it may
+/// take the load back, as over an unknown setting in `MODULE LOADEX`, and that must succeed. No
+/// event tells a module that its load is final.
+pub fn is_in_service() -> bool {
+    let at_load = TRAFFIC_AT_LOAD.load(Relaxed);
+    at_load != NOT_LOADED && at_load != traffic()
+}
+
+/// A number that changes with every command.
+fn traffic() -> u64 {
+    let stats = ServerInfo::section(c"stats");
+    ["total_commands_processed", "total_net_input_bytes"]
+        .iter()
+        .filter_map(|name| stats.field(name)?.parse::<u64>().ok())
+        .sum()
+}
+
+/// Valkey unloads its modules as it exits.
+extern "C" fn on_shutdown(_: *mut RedisModuleCtx, _: RedisModuleEvent, _: u64, _: *mut c_void) {
+    TRAFFIC_AT_LOAD.store(NOT_LOADED, Relaxed);
+}
 
 pub fn load<M: Module>(context: RawContext, args: i32) -> i32 {
     // SAFETY: the context is this callback's. Nothing has allocated yet.
@@ -54,15 +89,23 @@ pub fn load<M: Module>(context: RawContext, args: i32) -> i32 {
 }
 
 pub fn unload<M: Module>() -> i32 {
-    shield::<M, _>(|| {
+    let unloaded = shield::<M, _>(|| {
+        if is_in_service() {
+            let advice =
+                "Guard cannot be unloaded safely; restart the server to upgrade or remove it";
+            log(LogLevel::Warning, advice);
+            return ERR;
+        }
         M::unload();
         config::release();
         PXAT.set(None);
+        TRAFFIC_AT_LOAD.store(NOT_LOADED, Relaxed);
+        OK
     });
-    OK
+    unloaded.unwrap_or(ERR)
 }
 
-fn set_up<M: Module>(server: &Server, args: i32) -> Result<(), &'static str> {
+fn set_up<M: Module>(server: &Server, args: i32) -> Result<(), String> {
     let require = |holds: bool, cause| if holds { Ok(()) } else { Err(cause) };
     // SAFETY: the pointer was written by `Init`.
     let is_recent = unsafe { raw::RedisModule_LoadConfigs }.is_some();
@@ -71,6 +114,13 @@ fn set_up<M: Module>(server: &Server, args: i32) -> Result<(), &'static str> {
         args == 0,
         "loadmodule takes no arguments; give each guard.* setting a line of its own",
     )?;
+
+    if let Some(command) = native::missing(server) {
+        let command = command.to_string_lossy();
+        return Err(format!(
+            "it needs the command {command}; remove the rename-command line that takes it away"
+        ));
+    }
 
     let is_valkey = ServerInfo::section(c"server")
         .field("valkey_version")
@@ -111,6 +161,14 @@ fn set_up<M: Module>(server: &Server, args: i32) -> Result<(), &'static str> {
         subscribe(raw::REDISMODULE_EVENT_REPLICATION_ROLE_CHANGED);
         subscribe(raw::REDISMODULE_EVENT_LOADING);
         subscribe(raw::REDISMODULE_EVENT_SWAPDB);
+        api!(RedisModule_SubscribeToServerEvent)(
+            server.context,
+            RedisModuleEvent {
+                id: raw::REDISMODULE_EVENT_SHUTDOWN,
+                dataver: 1,
+            },
+            Some(on_shutdown),
+        );
         api!(RedisModule_RegisterInfoFunc)(server.context, Some(on_info::<M>));
         if server.flags().is_cluster() {
             // A server that is too old for this event refuses it, and has no such migrations.
@@ -127,5 +185,6 @@ fn set_up<M: Module>(server: &Server, args: i32) -> Result<(), &'static str> {
             );
         }
     }
+    TRAFFIC_AT_LOAD.store(traffic(), Relaxed);
     Ok(())
 }

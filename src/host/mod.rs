@@ -23,6 +23,7 @@ mod config;
 mod info;
 mod keys;
 mod load;
+mod native;
 mod recording;
 mod reply;
 mod server;
@@ -38,7 +39,7 @@ pub use self::{
     config::Setting,
     info::{Info, ServerInfo},
     keys::{NotAString, OpenKey, Stored},
-    load::{RawContext, load, unload},
+    load::{RawContext, is_in_service, load, unload},
     recording::{Phrase, Recordings},
     reply::Reply,
     server::{LogLevel, Server, command_time, log, random_seed, time},

@@ -8,7 +8,7 @@ use std::{
 
 use redis_module::raw::{self, RedisModuleCtx, RedisModuleUser};
 
-use super::{OK, Owned};
+use super::{OK, Owned, native};
 
 pub struct Server {
     pub(super) context: *mut RedisModuleCtx,
@@ -81,10 +81,10 @@ impl Server {
         unsafe { api!(RedisModule_GetSelectedDb)(self.context) as u32 }
     }
 
-    /// For timers, which have a client of their own.
-    pub fn select(&self, db: u32) {
+    /// For timers, which have a client of their own. False if there is no such database.
+    pub fn select(&self, db: u32) -> bool {
         // SAFETY: the context is live, and the server checks the number.
-        unsafe { api!(RedisModule_SelectDb)(self.context, db as i32) };
+        unsafe { api!(RedisModule_SelectDb)(self.context, db as i32) == OK }
     }
 
     /// While this holds, replicating anything would crash the server.
@@ -108,15 +108,19 @@ impl Server {
     /// Redis 7.0 keeps module commands out of every ACL category, so `-@admin` would not deny
     /// ours. There we ask whether the user may run a harmless admin command of the server's own.
     pub fn lacks_admin_rights(&self) -> bool {
-        // SAFETY: the pointer is written only on load.
-        if unsafe { raw::RedisModule_SetCommandACLCategories }.is_some() {
+        if self.has_acl_categories() {
             return false;
         }
-        let command = Owned::new(b"LASTSAVE");
+        let command = Owned::new(native::LASTSAVE.to_bytes());
         // SAFETY: the user is live, and so is the one argument.
         !self.user_may(|user| unsafe {
             api!(RedisModule_ACLCheckCommandPermissions)(user, &mut command.raw(), 1)
         })
+    }
+
+    pub(super) fn has_acl_categories(&self) -> bool {
+        // SAFETY: the pointer is written only on load.
+        unsafe { raw::RedisModule_SetCommandACLCategories }.is_some()
     }
 
     /// False also where there is no user to ask about, as in a script.

@@ -12,6 +12,7 @@ mod format;
 mod history;
 mod hostile;
 mod memory;
+mod renamed;
 mod replicas;
 mod restart;
 mod slots;

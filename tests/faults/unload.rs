@@ -1,51 +1,75 @@
-//! `MODULE UNLOAD` and `MODULE LOAD` on a live server.
+//! `MODULE LOAD` and `MODULE UNLOAD` on a live server.
 
-use std::time::Instant;
-
-use guard_testkit::{Server, module_path, wait_until};
+use guard_testkit::{Server, module_path};
 
 use crate::support::*;
 
-fn load(server: &Server) {
-    server.ok(["MODULE", "LOAD", module_path().to_str().unwrap()]);
-}
-
-fn unload(server: &Server) {
-    wait_until("the module to unload", || {
-        server.run("MODULE UNLOAD guard") == "OK"
-    });
+fn load_command(settings: &str) -> Vec<String> {
+    let path = module_path().display().to_string();
+    let words = ["MODULE", "LOADEX", &path].into_iter();
+    words
+        .chain(settings.split_whitespace())
+        .map(String::from)
+        .collect()
 }
 
 #[test]
-fn unloading_is_refused_while_readers_wait() {
+fn a_queued_command_outlives_an_attempt_to_reload() {
     let server = Server::start();
+    server.ok("GUARD.SETJ k v");
+    let mut writer = server.connect();
+    writer.pipeline(["MULTI", "GUARD.DEL k"]);
+
+    assert!(server.run("MODULE UNLOAD guard").is_error());
+    assert!(server.run(load_command("")).is_error());
+    assert!(server.log().contains("restart the server"));
+
+    assert_eq!(writer.run("EXEC")[0], 1);
+    assert_eq!(server.run("GUARD.PEEK k"), "miss");
+}
+
+#[test]
+fn a_transaction_cannot_unload_the_module_under_its_own_commands() {
+    let server = Server::builder().without_module().start();
+    server.ok(load_command(""));
+    let replies =
+        server
+            .connect()
+            .pipeline(["MULTI", "MODULE UNLOAD guard", "GUARD.GET k", "EXEC"]);
+    assert!(replies[3][0].is_error());
+    assert_eq!(replies[3][1].status(), "lease");
+}
+
+#[test]
+fn a_refused_unload_keeps_leases_gates_and_policies() {
+    let server = Server::with_config(r"guard.policies order: MATCH \d+");
+    seal_gate(&server);
     let token = lease(&server, "k");
-    let readers = waiters(&server, "k", 5);
     assert!(server.run("MODULE UNLOAD guard").is_error());
     assert_eq!(fill(&server, "k", &token), "OK");
-    assert_all_read(readers, "hit loaded");
+    assert!(rejects(&server, "user:new"));
+    assert_eq!(server.run("GUARD.GET order:x"), "null invalid");
 }
 
 #[test]
-fn a_reload_keeps_entries_and_forgets_tokens_and_gates() {
+fn a_load_that_fails_leaves_nothing_behind() {
     let server = Server::builder().without_module().start();
-    load(&server);
-    server.ok("GUARD.SETJ cached v");
-    seal_gate(&server);
-    let mut holder = server.connect();
-    let token = holder.run("GUARD.GET k HOLD 10ms BIND").token();
+    for settings in ["CONFIG guard.policies bad", "CONFIG guard.unknown 1"] {
+        assert!(server.run(load_command(settings)).is_error());
+        assert!(server.run("GUARD.GET k").is_error(), "{settings}");
+        // None of these may call into code that is gone.
+        server
+            .connect()
+            .pipeline(["FLUSHDB", "SWAPDB 1 2", "INFO everything"]);
+    }
+    server.ok(load_command(""));
+    assert_eq!(fill(&server, "k", &lease(&server, "k")), "OK");
+}
 
-    unload(&server);
-    let snapshot = Instant::now();
-    // Neither a disconnect nor a flush may call into code that is gone.
-    drop(holder);
-    server
-        .connect()
-        .pipeline(["SELECT 1", "FLUSHDB", "SWAPDB 1 2", "INFO everything"]);
-    load(&server);
-
-    assert_eq!(server.run("GUARD.GET cached"), "hit v");
-    assert_eq!(fill(&server, "k", &token), "FENCED");
-    assert_eq!(server.run("GUARD.GET user:new").status(), "lease");
-    assert_lag_fences(&server, "k", snapshot);
+#[test]
+fn the_server_still_shuts_down_in_good_order() {
+    let mut server = Server::start();
+    lease(&server, "k");
+    server.stop();
+    assert!(!server.log().contains("restart the server"));
 }
