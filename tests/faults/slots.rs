@@ -131,6 +131,36 @@ fn entries_stranded_by_an_abort_are_not_served_after_a_later_atomic_migration() 
 }
 
 #[test]
+fn entries_stranded_in_any_database_are_not_served_where_a_cluster_has_several() {
+    let probe = Server::start();
+    if !probe.is_valkey() || probe.version() < (9, 0) {
+        return;
+    }
+    let cluster = Cluster::start_with(&Server::builder().config("cluster-databases 16"), false);
+    let (source, target) = (&cluster.nodes[0], &cluster.nodes[1]);
+    let in_each_database = |node: &Server, commands: &[&str]| {
+        [0, 1, 15].map(|db| {
+            let mut client = node.connect();
+            client.ok(format!("SELECT {db}"));
+            client.pipeline(commands).pop().unwrap()
+        })
+    };
+    cluster.begin_move(SLOT, 1);
+    let writes = ["ASKING", "SET {b}plain v", "ASKING", "GUARD.SETJ {b}k old"];
+    assert_eq!(in_each_database(target, &writes), ["OK"; 3]);
+    abort_move(&cluster, SLOT, 1);
+    in_each_database(source, &["GUARD.DEL {b}k"]);
+    cluster.move_slot(SLOT, 1);
+
+    wait_until("the slot to serve hits again", || {
+        target.ok("GUARD.SETJ {b}other new");
+        target.run("GUARD.PEEK {b}other") == "hit new"
+    });
+    assert_eq!(in_each_database(target, &["GUARD.PEEK {b}k"]), ["miss"; 3]);
+    assert_eq!(in_each_database(target, &["GET {b}plain"]), ["v"; 3]);
+}
+
+#[test]
 fn a_migration_too_brief_to_poll_for_opens_the_gate() {
     let cluster = gated_cluster();
     let source = &cluster.nodes[0];

@@ -17,21 +17,30 @@ use crate::{
 };
 
 const KEYS_PER_TICK: usize = 1000;
+/// Listing a slot costs about as much as this many keys, even when it is empty.
+const KEYS_PER_LISTING: usize = 5;
 /// The server lists a slot from its start each time, so going past this many keys would stall it.
 const MAX_FOREIGN_KEYS: usize = 50_000;
 
 #[derive(Default)]
 pub struct Stranded {
     awaiting_return: SlotSet,
-    /// Each slot being purged, and how many keys in it are not Guard's.
-    purging: BTreeMap<usize, usize>,
+    purging: BTreeMap<usize, Progress>,
+}
+
+/// How far the purge of a slot has come. Valkey 9 has several databases in a cluster.
+#[derive(Clone, Copy, Default)]
+struct Progress {
+    db: u32,
+    /// The keys passed in that database, which are not Guard's.
+    foreign: usize,
 }
 
 impl Stranded {
     pub fn update(&mut self, aborted: &SlotSet, before: &Layout, after: &Layout) {
         for slot in aborted.iter().filter(|&slot| !before.owned.contains(slot)) {
             self.awaiting_return.insert(slot);
-            self.purging.insert(slot, 0);
+            self.purging.insert(slot, Progress::default());
         }
         for slot in self
             .awaiting_return
@@ -40,7 +49,7 @@ impl Stranded {
             .filter(|&slot| after.serves(slot))
         {
             self.awaiting_return.remove(slot);
-            self.purging.insert(slot, 0);
+            self.purging.insert(slot, Progress::default());
         }
     }
 
@@ -57,24 +66,36 @@ impl Stranded {
 
     /// For the timer, outside a write pause.
     pub fn purge_some(&mut self, server: &mut Server) {
-        let Some((slot, passed)) = self
-            .purging
-            .pop_first()
-            .filter(|_| server.flags().is_primary())
-        else {
-            return;
-        };
-        let keys = server.keys_in_slot(slot, passed + KEYS_PER_TICK);
-        let mut foreign = 0;
-        server.select(0);
+        if !server.flags().is_primary() {
+            return self.purging.clear();
+        }
+        let mut done = 0;
+        while done < KEYS_PER_TICK
+            && let Some((slot, mut progress)) = self.purging.pop_first()
+        {
+            if server.select(progress.db) {
+                done += KEYS_PER_LISTING + progress.advance(server, slot);
+                self.purging.insert(slot, progress);
+            }
+        }
+    }
+}
+
+impl Progress {
+    /// Deletes some of the slot's entries in the selected database, and counts the keys that it saw.
+    fn advance(&mut self, server: &mut Server, slot: usize) -> usize {
+        let most = self.foreign + KEYS_PER_TICK;
+        let keys = server.keys_in_slot(slot, most);
+        self.foreign = 0;
         for key in &keys {
             match server.glance(key, |stored| decode(stored).0) {
                 Found::Entry(_) => server.open(key).delete(),
-                _ => foreign += 1,
+                _ => self.foreign += 1,
             }
         }
-        if keys.len() == passed + KEYS_PER_TICK && foreign < MAX_FOREIGN_KEYS {
-            self.purging.insert(slot, foreign);
+        if keys.len() < most || self.foreign >= MAX_FOREIGN_KEYS {
+            (self.db, self.foreign) = (self.db + 1, 0);
         }
+        keys.len()
     }
 }
