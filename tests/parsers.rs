@@ -5,7 +5,7 @@ use proptest::prelude::*;
 use proptest::sample::{select, subsequence};
 use redis_guard::engine::entry::{FORMAT, Found, HEADER_LEN, Header, Kind};
 use redis_guard::engine::policy::Declared;
-use redis_guard::syntax::{self, config, options, policy, values};
+use redis_guard::syntax::{self, config, options, pattern::Compiler, policy, values};
 
 const UNITS: [(&str, u64); 5] = [
     ("ms", 1),
@@ -152,7 +152,7 @@ proptest! {
             options::fail(&words).err(),
             options::gate_begin(&words).err(),
             policy::parse(&words).err(),
-            config::parse(&words.join(&b' ')).err(),
+            config::parse(&words.join(&b' '), Compiler::for_command([])).err(),
         ];
         for syntax::Error(message) in errors.into_iter().flatten() {
             prop_assert!(message.starts_with("ERR ") && message.len() < 1_000, "{message}");
@@ -203,7 +203,7 @@ proptest! {
             .collect();
         let line = render(&declared);
         prop_assert!(line.bytes().all(|byte| (b' '..=b'~').contains(&byte)), "{line:?}");
-        prop_assert_eq!(config::parse(line.as_bytes()), Ok(declared));
+        prop_assert_eq!(config::parse(line.as_bytes(), Compiler::for_command([])), Ok(declared));
     }
 
     #[test]

@@ -1,10 +1,10 @@
 //! Any line of policies that parses comes back the same from `CONFIG REWRITE`.
 #![no_main]
 
-use redis_guard::syntax::config;
+use redis_guard::syntax::{config, pattern::Compiler};
 
 libfuzzer_sys::fuzz_target!(|line: &[u8]| {
-    match config::parse(line) {
+    match config::parse(line, Compiler::for_command([])) {
         Err(error) => guard_fuzz::assert_printable(&error),
         Ok(policies) => {
             let text = config::render(
@@ -13,7 +13,8 @@ libfuzzer_sys::fuzz_target!(|line: &[u8]| {
                     .map(|(prefix, settings)| (&**prefix, settings)),
             );
             assert!(guard_fuzz::is_printable(&text), "{text:?}");
-            assert_eq!(config::parse(text.as_bytes()), Ok(policies));
+            let read_back = config::parse(text.as_bytes(), Compiler::for_command([]));
+            assert_eq!(read_back, Ok(policies));
         }
     }
 });

@@ -11,6 +11,7 @@ use crate::{
         entry::{Found, Kind, State},
         gate::Verdict,
         inspect::{Activity, PolicyReport},
+        pattern::Match,
         stats::Ranking,
     },
     host::{self, Arg, Info, Server},
@@ -38,9 +39,12 @@ pub fn explain(guard: &mut Guard, server: &mut Server, args: &[Arg]) -> Result<(
         _ => (0, 0),
     };
     let explanation = guard.engine.explain(key, &found, now);
-    let id_verdict = explanation
-        .id_matches
-        .map_or("none", |matches| if matches { "pass" } else { "reject" });
+    let id_verdict = match explanation.id_matches {
+        None => "none",
+        Some(Match::Pass) => "pass",
+        Some(Match::Reject) => "reject",
+        Some(Match::Unjudged) => "limit",
+    };
     let gate_verdict = match explanation.gate {
         Verdict::NoGate => "none",
         Verdict::Open => "open",

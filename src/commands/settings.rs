@@ -1,16 +1,30 @@
 //! The `guard.*` settings.
 
+use std::{
+    rc::Rc,
+    sync::atomic::{AtomicUsize, Ordering::Relaxed},
+};
+
 use super::GUARD;
 use crate::{
-    engine::{DEFAULT_MAX_FLIGHTS, gates::DEFAULT_MAX_GATE_BYTES},
-    host::{self, LogLevel, Setting},
-    syntax::{Error, Result, config},
+    engine::{DEFAULT_MAX_FLIGHTS, gates::DEFAULT_MAX_GATE_BYTES, pattern::Pattern},
+    host::{self, Global, LogLevel, Setting},
+    syntax::{Error, Result, config, pattern::Compiler, values::sized},
 };
+
+/// The server cuts a line of its log well before this many end.
+const POLICIES_LOGGED: usize = 256;
+
+// When another setting of a `CONFIG SET` fails, the server puts back the line that it read before,
+// which must not be refused. So the limit on a line grows to the longest that was read, and the
+// patterns of the line before stay compiled.
+static MAX_LINE_BYTES: AtomicUsize = AtomicUsize::new(256 * 1024);
+static PREVIOUS_PATTERNS: Global<Vec<Rc<Pattern>>> = Global::empty();
 
 pub const SETTINGS: &[Setting] = &[
     Setting::Text {
         name: c"policies",
-        get: || Some(config::render(GUARD.lock()?.engine.declared_policies())),
+        get: get_policies,
         set: |line| set_policies(line).map_err(|error| error.message().to_owned()),
     },
     Setting::Number {
@@ -39,14 +53,38 @@ pub const SETTINGS: &[Setting] = &[
     },
 ];
 
+fn get_policies() -> Option<String> {
+    let line = config::render(GUARD.lock()?.engine.declared_policies());
+    MAX_LINE_BYTES.fetch_max(line.len(), Relaxed);
+    Some(line)
+}
+
 fn set_policies(line: &[u8]) -> Result<()> {
     let mut guard = GUARD
         .lock()
         .ok_or_else(|| Error::new("policies cannot change inside a Guard command"))?;
-    guard.engine.replace_policies(config::parse(line)?)?;
+    let declared = guard.engine.declared_policies();
+    let in_use: Vec<_> = declared
+        .filter_map(|(_, own)| own.pattern.clone())
+        .collect();
+    let patterns = if host::is_in_service() {
+        sized("guard.policies", line, MAX_LINE_BYTES.load(Relaxed))?;
+        let previous = PREVIOUS_PATTERNS.lock();
+        Compiler::for_command(
+            in_use
+                .iter()
+                .chain(previous.as_deref().into_iter().flatten()),
+        )
+    } else {
+        Compiler::for_start_up()
+    };
+    guard
+        .engine
+        .replace_policies(config::parse(line, patterns)?)?;
+    PREVIOUS_PATTERNS.set(Some(in_use));
     if !line.is_empty() {
         // The server has had its own way with quotes and backslashes, so show what came through.
-        let policies = config::render(guard.engine.declared_policies());
+        let policies = config::render(guard.engine.declared_policies().take(POLICIES_LOGGED));
         host::log(LogLevel::Notice, &format!("Guard's policies: {policies}"));
     }
     Ok(())

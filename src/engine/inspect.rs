@@ -4,6 +4,7 @@ use super::{
     Engine, Key, Ms,
     entry::Found,
     gate::Verdict,
+    pattern::Match,
     policy::PolicyId,
     stats::{Counts, Stats},
 };
@@ -13,7 +14,7 @@ pub struct Explanation<'a> {
     pub backoff_left: Ms,
     pub waiters: usize,
     pub policy: &'a [u8],
-    pub id_matches: Option<bool>,
+    pub id_matches: Option<Match>,
     pub gate: Verdict,
     pub breaker: &'static str,
 }
@@ -56,7 +57,7 @@ impl Engine {
             backoff_left: current.map_or(0, |flight| flight.backoff_until.saturating_sub(now)),
             waiters: of_key.map(|id| self.flights[id].waiters.len()).sum(),
             policy: self.policies.prefix(policy),
-            id_matches: self.id_matches(policy, key.name),
+            id_matches: self.id_matches(policy, key.name, now),
             gate,
             breaker: self.breaker_state(policy),
         }

@@ -19,6 +19,7 @@ mod jitter;
 mod lag;
 mod lease;
 mod nulls;
+pub mod pattern;
 pub mod policy;
 mod prefix;
 pub mod read;
@@ -40,6 +41,7 @@ use self::{
     gate::OpenReason,
     gates::{Gates, MemoryLimit},
     lag::RecentWrites,
+    pattern::Allowance,
     policy::Policy,
     prefix::PrefixMap,
     slots::Cluster,
@@ -75,6 +77,7 @@ pub struct Engine {
     pub gates: Gates,
     pub max_flights: usize,
     policies: PrefixMap<Policy>,
+    matching: Allowance,
     /// The counts of deleted policies, so that totals never fall.
     retired: Counts,
     flights: Flights,
@@ -95,6 +98,7 @@ impl Engine {
             gates: Gates::new(memory_limit),
             max_flights: DEFAULT_MAX_FLIGHTS,
             policies,
+            matching: Allowance::default(),
             retired: Counts::default(),
             flights: Flights::default(),
             outbox: VecDeque::new(),

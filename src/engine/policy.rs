@@ -9,6 +9,7 @@ use super::{
     entry::{Header, Kind},
     jitter::Spread,
     nulls::NullMarkers,
+    pattern::Match,
     settings::{Lifetime, Rules, Settings},
     stats::Stats,
 };
@@ -90,9 +91,10 @@ impl Engine {
 
     /// Whether the key's id passes `MATCH`, if its policy has one.
     #[inline]
-    pub(super) fn id_matches(&self, policy: PolicyId, key: &[u8]) -> Option<bool> {
+    pub(super) fn id_matches(&self, policy: PolicyId, key: &[u8], now: Ms) -> Option<Match> {
         let pattern = self.policies[policy].rules.pattern.as_ref()?;
-        Some(pattern.matches(&key[self.policies.prefix(policy).len()..]))
+        let id = &key[self.policies.prefix(policy).len()..];
+        Some(pattern.judge(id, &self.matching, now))
     }
 
     pub fn declared_policies(&self) -> impl Iterator<Item = (&[u8], &Settings)> {

@@ -9,6 +9,7 @@ use super::{
     flight::FlightId,
     gate::Verdict,
     lease::Terms,
+    pattern::{Allowance, Match},
     policy::PolicyId,
     stats::Counter,
 };
@@ -88,13 +89,13 @@ impl Engine {
         let fallback = match found.state(now) {
             State::Due => Some(Answer::Hit),
             State::Stale => Some(Answer::Stale),
-            _ if self.id_matches(policy, key.name) == Some(false) => {
-                return match reader().on_primary {
-                    true => self.say(policy, Answer::Null(NullReason::Invalid)),
-                    false => (Read::ReadOnly, Effect::None),
-                };
-            }
             _ => {
+                if let Some(refusal) = self.match_refusal(policy, key.name, now) {
+                    return match reader().on_primary {
+                        true => self.say(policy, refusal),
+                        false => (Read::ReadOnly, Effect::None),
+                    };
+                }
                 let judge = self.gates.judge_of(key);
                 let rejecting = judge
                     .filter(|gate| gate.judge(key.name, fingerprint.hash, now) == Verdict::Reject);
@@ -117,6 +118,15 @@ impl Engine {
         })
     }
 
+    #[inline]
+    fn match_refusal(&self, policy: PolicyId, key: &[u8], now: Ms) -> Option<Answer> {
+        match self.id_matches(policy, key, now)? {
+            Match::Pass => None,
+            Match::Reject => Some(Answer::Null(NullReason::Invalid)),
+            Match::Unjudged => Some(Answer::Retry(Allowance::RETRY_AFTER, RetryReason::Limit)),
+        }
+    }
+
     /// `GUARD.PEEK`. `None` is a miss.
     pub fn peek(&mut self, key: Key, found: &Found, now: Ms) -> Option<Answer> {
         match found.state(now) {
@@ -124,7 +134,8 @@ impl Engine {
             State::Stale => Some(Answer::Stale),
             State::Null => Some(Answer::Null(NullReason::Cached)),
             State::Unusable
-                if self.id_matches(self.policy_of(key.name), key.name) == Some(false) =>
+                if self.id_matches(self.policy_of(key.name), key.name, now)
+                    == Some(Match::Reject) =>
             {
                 Some(Answer::Null(NullReason::Invalid))
             }

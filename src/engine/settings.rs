@@ -2,9 +2,7 @@
 
 use std::rc::Rc;
 
-use regex::bytes::{Regex, RegexBuilder};
-
-use super::{MINUTE, Ms, SECOND};
+use super::{MINUTE, Ms, SECOND, pattern::Pattern};
 
 /// A duration, or a share of the TTL.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -101,49 +99,5 @@ impl Settings {
             breaker: self.breaker.or(base.breaker),
             cooldown: self.cooldown.unwrap_or(base.cooldown),
         }
-    }
-}
-
-/// A regular expression that a whole id must match.
-#[derive(Debug)]
-pub struct Pattern {
-    source: String,
-    whole: Regex,
-}
-
-impl Pattern {
-    /// Keeps compiling, which runs on the main thread, to a few milliseconds.
-    const MAX_COMPILED_BYTES: usize = 1 << 18;
-
-    pub fn new(source: &str) -> Result<Self, regex::Error> {
-        let compile = |text: &str| {
-            RegexBuilder::new(text)
-                .unicode(false)
-                .dot_matches_new_line(true)
-                .size_limit(Self::MAX_COMPILED_BYTES)
-                .dfa_size_limit(Self::MAX_COMPILED_BYTES)
-                .build()
-        };
-        // Alone first, or `a)|(b` would escape the anchors.
-        compile(source)?;
-        // `(?x)` and a line break end a comment that the pattern may have left open.
-        Ok(Self {
-            source: source.to_owned(),
-            whole: compile(&format!("\\A(?:{source}(?x)\n)\\z"))?,
-        })
-    }
-
-    pub fn source(&self) -> &str {
-        &self.source
-    }
-
-    pub fn matches(&self, id: &[u8]) -> bool {
-        self.whole.is_match(id)
-    }
-}
-
-impl PartialEq for Pattern {
-    fn eq(&self, other: &Self) -> bool {
-        self.source == other.source
     }
 }

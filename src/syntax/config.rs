@@ -10,6 +10,7 @@ use bstr::{ByteSlice, ByteVec};
 
 use super::{
     Error, Quoted, Result,
+    pattern::Compiler,
     policy::{self, OPTIONS},
     values::{MAX_PREFIX_BYTES, sized},
 };
@@ -29,7 +30,7 @@ impl AsRef<[u8]> for Word {
     }
 }
 
-pub fn parse(mut line: &[u8]) -> Result<Declared> {
+pub fn parse(mut line: &[u8], mut patterns: Compiler) -> Result<Declared> {
     let mut declared = Declared::new();
     while !line.is_empty() {
         let words = take_policy(&mut line)?;
@@ -49,7 +50,7 @@ pub fn parse(mut line: &[u8]) -> Result<Declared> {
                 options,
             ),
         };
-        let settings = policy::parse(options).map_err(|error| {
+        let settings = policy::parse_with(options, &mut patterns).map_err(|error| {
             Error::new(format_args!(
                 "policy {}: {}",
                 Quoted(prefix),

@@ -2,6 +2,7 @@
 
 pub mod config;
 pub mod options;
+pub mod pattern;
 pub mod policy;
 pub mod values;
 

@@ -1,16 +1,15 @@
 //! The options of a policy, from words and back.
 
-use std::rc::Rc;
-
 use super::{
-    Error, Quoted, Result, each_option,
+    Error, Result, each_option,
     options::{check_lifetime, set_lifetime},
-    values::{self, MAX_LIFE, count, duration, duration_text, percent, sized, span_text},
+    pattern::Compiler,
+    values::{self, MAX_LIFE, count, duration, duration_text, percent, span_text},
 };
 use crate::engine::{
     HOUR,
     policy::{MAX_POLICIES, TooManyPolicies},
-    settings::{Pattern, Settings},
+    settings::Settings,
 };
 
 pub const OPTIONS: [&str; 13] = [
@@ -19,16 +18,19 @@ pub const OPTIONS: [&str; 13] = [
 ];
 
 const MAX_COUNT: u64 = 1_000_000_000;
-const MAX_PATTERN_BYTES: usize = 1024;
 
 pub fn parse(args: &[impl AsRef<[u8]>]) -> Result<Settings> {
+    parse_with(args, &mut Compiler::for_command([]))
+}
+
+pub(super) fn parse_with(args: &[impl AsRef<[u8]>], patterns: &mut Compiler) -> Result<Settings> {
     let mut settings = Settings::default();
     each_option(args, &OPTIONS, &[], |name, value| {
         match name {
             "NULLTTL" => settings.null_ttl = Some(duration(name, value, 1..=MAX_LIFE)?),
             "HOLD" => settings.hold = Some(values::hold(value)?),
             "BACKOFF" => settings.backoff = Some(values::backoff(value)?),
-            "MATCH" => settings.pattern = Some(Rc::new(pattern(value)?)),
+            "MATCH" => settings.pattern = Some(patterns.compile(value)?),
             "MAXNULLS" => settings.max_nulls = Some(count(name, value, 1..=MAX_COUNT)?),
             "MAXLOADS" => settings.max_loads = Some(count(name, value, 1..=MAX_COUNT)?),
             "RATE" => settings.rate = Some(count(name, value, 1..=MAX_COUNT)?),
@@ -68,28 +70,6 @@ pub fn describe(settings: &Settings) -> Vec<(&'static str, String)> {
         .zip(values)
         .filter_map(|(name, value)| Some((name, value?)))
         .collect()
-}
-
-fn pattern(text: &[u8]) -> Result<Pattern> {
-    let refuse = |why: &str| {
-        Error::new(format_args!(
-            "MATCH must be a regular expression, not {}: {why}",
-            Quoted(text)
-        ))
-    };
-    let source = str::from_utf8(sized("MATCH", text, MAX_PATTERN_BYTES)?)
-        .map_err(|_| refuse(r"write raw bytes as \xNN"))?;
-    // The library's message draws the pattern over several lines, and ends with the cause.
-    Pattern::new(source).map_err(|error| {
-        let message = error.to_string();
-        refuse(
-            message
-                .lines()
-                .last()
-                .unwrap_or_default()
-                .trim_start_matches("error: "),
-        )
-    })
 }
 
 impl From<TooManyPolicies> for Error {

@@ -21,6 +21,7 @@ mod leases;
 mod lifetimes;
 mod metadata;
 mod nulls;
+mod patterns;
 mod policies;
 mod races;
 mod reading;
