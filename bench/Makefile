@@ -13,7 +13,7 @@ bench: build ## Run the sections named in ARGS, or all of them
 build: java/target/worker.jar
 	@$(need) cc libclang go memcached
 	$(if $(GUARD_MODULE),,cargo build --release --package redis-guard)
-	cargo build --release --package guard-bench --package guardctl
+	cargo build --release --package guard-bench --package guard-probe --package guardctl
 	cd go && go build -o target/worker .
 
 java/target/worker.jar: java/pom.xml $(shell find java/src -type f) $(starter)

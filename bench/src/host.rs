@@ -3,8 +3,9 @@
 use std::net::{Ipv4Addr, TcpStream};
 use std::process::Command;
 
-use guard_testkit::{Port, Server, wait_until};
+use guard_testkit::{Builder, Port, Server, wait_until};
 
+use crate::in_repository;
 use crate::system::Owned;
 
 pub trait Host {
@@ -20,6 +21,12 @@ impl Host for Server {
     fn pid(&self) -> u32 {
         Server::pid(self)
     }
+}
+
+/// For a server that has the module of `bench/probe` beside Guard.
+pub fn with_probe() -> Builder {
+    let probe = in_repository("target/release/libguard_probe.so");
+    Server::builder().config(format!("loadmodule {probe:?}"))
 }
 
 /// Whether the server has `SET … IFEQ`.

@@ -6,12 +6,14 @@ mod behaviour;
 mod clients;
 mod host;
 mod output;
+mod pressure;
 mod raw;
 mod stats;
 mod system;
 mod worker;
 
 use std::error::Error;
+use std::ops::Range;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::path::{Path, PathBuf};
 use std::time::Instant;
@@ -28,7 +30,7 @@ const SECTIONS: &[Section] = &[
     ("hit", raw::reads::hit),
     ("shapes", raw::reads::shapes),
     ("batch", raw::reads::batch),
-    ("policies", raw::reads::policies),
+    ("bare", raw::bare::bare),
     ("reject", raw::reads::reject),
     ("set", raw::writes::set),
     ("fill", raw::writes::fill),
@@ -40,6 +42,9 @@ const SECTIONS: &[Section] = &[
     ("budget", behaviour::budget::budget),
     ("markers", behaviour::markers::markers),
     ("flights", behaviour::flights::flights),
+    ("survival", pressure::survival::survival),
+    ("fairness", pressure::fairness::fairness),
+    ("pauses", pressure::pauses::pauses),
     ("sync", clients::sync::sync),
     ("clients", clients::rates::clients),
     ("flood", clients::rates::flood),
@@ -82,6 +87,11 @@ impl Size {
             Self::Smoke => smoke,
             Self::Full => full,
         }
+    }
+
+    /// The runs that a noisy figure is the median of.
+    fn runs(self) -> Range<usize> {
+        0..self.pick(1, 5)
     }
 }
 

@@ -28,6 +28,12 @@ pub fn most(samples: impl IntoIterator<Item = f64>) -> f64 {
     percentile(samples, 100.0)
 }
 
+/// The median, and its range: the least and the most.
+pub fn spread(samples: impl IntoIterator<Item = f64>) -> [f64; 3] {
+    let samples: Vec<_> = samples.into_iter().collect();
+    [50.0, 0.0, 100.0].map(|percent| percentile(samples.iter().copied(), percent))
+}
+
 /// The median of the ratios within each round, so that a slow spell of the machine cancels out.
 pub fn paired_ratio(over: &[f64], under: &[f64]) -> f64 {
     median(over.iter().zip(under).map(|(over, under)| over / under))

@@ -1,5 +1,6 @@
 //! What raw commands cost the server.
 
+pub mod bare;
 pub mod footprint;
 pub mod overhead;
 pub mod reads;

@@ -2,7 +2,7 @@
 
 use guard_testkit::Server;
 
-use super::scheme::{NIL, Scheme, command, value};
+use super::scheme::{self, NIL, Scheme, command, value};
 use super::trial::{Cost, Ids, Trial, compare, compare_in};
 use super::wire::{Generator, ID, Pace, bulk, status};
 use super::{key_count, shape_label};
@@ -10,7 +10,6 @@ use crate::Bench;
 use crate::behaviour::gate;
 use crate::host::Memcached;
 use crate::output::{Report, Scale};
-use crate::stats::most;
 
 fn hits(scheme: &Scheme, pace: Pace, keys: u64) -> Trial {
     scheme.fill(keys);
@@ -50,7 +49,6 @@ pub fn hit(bench: &mut Bench, report: &mut Report) {
     }
     let bars = costs.iter().map(|(name, cost)| (*name, cost.ns()));
     report.chart("Server CPU per hit, ns", Scale::Linear, bars);
-    report.at_most("Hit ÷ `GET`, server CPU", guard.over(get), 1.15, "×");
     report.at_least(
         "rockscache† ÷ Guard, server CPU per hit",
         rockscache.over(guard),
@@ -134,7 +132,6 @@ pub fn shapes(bench: &mut Bench, report: &mut Report) {
         "Guard, thousands a second",
         "GET, thousands a second",
     ]);
-    let mut ratios = Vec::new();
     for (label, bytes, pace, keys) in shapes {
         let costs = compare_hits(size.pick(1, 11), bytes, pace, keys);
         let (guard, get) = (&costs[0].1, &costs[1].1);
@@ -147,9 +144,7 @@ pub fn shapes(bench: &mut Bench, report: &mut Report) {
             label,
             costs.iter().map(|(_, cost)| cost.ns()).chain(summary),
         );
-        ratios.push(guard.over(get));
     }
-    report.at_most("Hit ÷ `GET`, on the worst shape", most(ratios), 1.15, "×");
 }
 
 pub fn batch(bench: &mut Bench, report: &mut Report) {
@@ -164,11 +159,9 @@ pub fn batch(bench: &mut Bench, report: &mut Report) {
         "GUARD.MGET, thousand keys a second",
         "MGET, thousand keys a second",
     ]);
-    let mut ratios = Vec::new();
     for width in [10, 100, 1_000] {
         let batch = |name: &str, prefix: &str, item: String| {
-            let request = format!("{name}{}", format!(" {prefix}{ID}").repeat(width));
-            let operation = command(&request, &format!("*{width}\r\n{}", item.repeat(width)));
+            let operation = scheme::batch(name, prefix, width, &item);
             let pace = Pace {
                 connections: 8,
                 depth: (100 / width).max(1),
@@ -189,42 +182,7 @@ pub fn batch(bench: &mut Bench, report: &mut Report) {
                 rates[1],
             ],
         );
-        ratios.push(guard.over(mget));
     }
-    report.at_most(
-        "Batch hit ÷ `MGET`, on the worst size",
-        most(ratios),
-        1.35,
-        "×",
-    );
-}
-
-pub fn policies(bench: &mut Bench, report: &mut Report) {
-    let (server, value, keys) = (Server::start(), value(100), key_count(bench.size, 100));
-    for n in 0..1_000 {
-        server.ok(format!(
-            r"GUARD.POLICY SET app:{n}: TTL 1h MATCH \d+ MAXLOADS 1000"
-        ));
-    }
-    let schemes = [
-        Scheme::guard_under(&server, "app:517:", &value),
-        Scheme::plain_under(&server, "ppp:517:", &value),
-    ];
-    let costs = compare(
-        bench.size,
-        schemes
-            .iter()
-            .map(|scheme| hits(scheme, Pace::PIPELINED, keys)),
-    );
-    report.table(["Hit, with 1,000 policies", "Server CPU, ns"]);
-    report.row("GUARD.GET", [costs[0].ns()]);
-    report.row("GET", [costs[1].ns()]);
-    report.at_most(
-        "Hit ÷ `GET`, with 1,000 policies",
-        costs[0].over(&costs[1]),
-        1.2,
-        "×",
-    );
 }
 
 pub fn reject(bench: &mut Bench, report: &mut Report) {

@@ -23,6 +23,12 @@ pub fn command(words: &str, reply: &str) -> Operation {
     Operation::new(&array(words), reply)
 }
 
+/// A command for this many keys, which replies with an item for each.
+pub fn batch(start: &str, prefix: &str, width: usize, item: &str) -> Operation {
+    let request = format!("{start}{}", format!(" {prefix}{ID}").repeat(width));
+    command(&request, &format!("*{width}\r\n{}", item.repeat(width)))
+}
+
 pub fn value(bytes: usize) -> String {
     "v".repeat(bytes)
 }

@@ -1,0 +1,130 @@
+//! The server's longest pause at each documented limit, and in each clean-up.
+
+mod clean_ups;
+mod limits;
+
+use std::thread::sleep;
+use std::time::Duration;
+
+use guard_testkit::{Command, Reply, Server, wait_until};
+
+use crate::output::Report;
+use crate::stats::{most, spread};
+use crate::system::cpu_time;
+use crate::{Bench, Size};
+
+/// Each starts its own servers, and records one pause or several.
+const SCENES: [fn(&mut Pauses); 14] = [
+    limits::reads,
+    limits::patterns,
+    limits::policies,
+    limits::gates,
+    limits::invalidations,
+    limits::large_gate,
+    limits::largest_value,
+    clean_ups::closed_holder,
+    clean_ups::lapses,
+    clean_ups::changes_under_flights,
+    clean_ups::demotion,
+    clean_ups::lowered_cap,
+    clean_ups::waiters,
+    clean_ups::slots,
+];
+
+#[derive(Clone, Copy, PartialEq)]
+enum Kind {
+    Command,
+    ManyArguments,
+    LargestValue,
+    CleanUp,
+}
+
+/// Each kind's heading, and its target in ms.
+const KINDS: [(Kind, &str, f64); 4] = [
+    (Kind::Command, "Commands at their limits", 10.0),
+    (Kind::ManyArguments, "Commands of 100,000 arguments", 50.0),
+    (Kind::LargestValue, "A value of 512 MiB", 10.0),
+    (Kind::CleanUp, "Clean-ups", 10.0),
+];
+
+struct Pauses {
+    size: Size,
+    /// In the order of their first run, with a sample from each.
+    rows: Vec<(Kind, &'static str, Vec<f64>)>,
+}
+
+pub fn pauses(bench: &mut Bench, report: &mut Report) {
+    let mut pauses = Pauses {
+        size: bench.size,
+        rows: Vec::new(),
+    };
+    for _ in bench.size.runs() {
+        SCENES.iter().for_each(|scene| scene(&mut pauses));
+    }
+    for (kind, heading, target) in KINDS {
+        report.table([heading, "Longest pause, ms", "Least", "Most"]);
+        let mut medians = Vec::new();
+        for (_, label, samples) in pauses.rows.iter().filter(|row| row.0 == kind) {
+            let pause = spread(samples.iter().copied());
+            report.row(*label, pause);
+            medians.push(pause[0]);
+        }
+        let what = format!("{heading}: the longest pause");
+        report.at_most(&what, most(medians), target, " ms");
+    }
+}
+
+impl Pauses {
+    /// A count of keys, flights or the like, cut down for a smoke run.
+    fn scaled(&self, count: u64) -> u64 {
+        count / self.size.pick(50, 1)
+    }
+
+    /// Records the longest pause during `action`, and the work that it leaves for later.
+    fn during<T>(
+        &mut self,
+        server: &Server,
+        kind: Kind,
+        label: &'static str,
+        action: impl FnOnce() -> T,
+    ) -> T {
+        let mut probe = server.connect();
+        probe.run("PROBE.PAUSE");
+        let outcome = action();
+        wait_until_idle(server);
+        let pause = probe.run("PROBE.PAUSE").int() as f64 / 1e3;
+        match self.rows.iter_mut().find(|row| row.1 == label) {
+            Some((_, _, samples)) => samples.push(pause),
+            None => self.rows.push((kind, label, vec![pause])),
+        }
+        outcome
+    }
+
+    /// Of a command that must be accepted.
+    fn of(
+        &mut self,
+        server: &Server,
+        kind: Kind,
+        label: &'static str,
+        command: impl Command,
+    ) -> Reply {
+        let reply = self.during(server, kind, label, || server.run(command));
+        assert!(!reply.is_error(), "{label}: {reply}");
+        reply
+    }
+
+    /// Of a command that is past real use, and may be refused.
+    fn of_excess(&mut self, server: &Server, label: &'static str, command: impl Command) {
+        self.during(server, Kind::Command, label, || server.run(command));
+    }
+}
+
+/// Until the server has spent under 2% of a stretch that holds one of its periodic ticks.
+fn wait_until_idle(server: &Server) {
+    const STRETCH: Duration = Duration::from_millis(110);
+    wait_until("the server to be idle", || {
+        let before = cpu_time(server.pid());
+        sleep(STRETCH);
+        cpu_time(server.pid()) - before < STRETCH / 50
+    });
+}
