@@ -26,6 +26,7 @@ mod load;
 mod native;
 mod recording;
 mod reply;
+mod scan;
 mod server;
 mod strings;
 
@@ -42,6 +43,7 @@ pub use self::{
     load::{RawContext, is_in_service, load, unload},
     recording::{Phrase, Recordings},
     reply::Reply,
+    scan::Scan,
     server::{LogLevel, Server, command_time, log, random_seed, time},
     strings::{Arg, Owned},
 };

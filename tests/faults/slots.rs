@@ -88,8 +88,8 @@ fn assert_stranded_entries_stay_dead(plain_keys: usize, move_slot: impl Fn(&Clus
         (0..2500).map(move |id| command.replace('$', &format!("{{b}}{id}")))
     };
     cluster.begin_move(SLOT, 1);
-    let writes =
-        for_all_keys("GUARD.SETJ $ old").chain(for_all_keys("SET $:plain v").take(plain_keys));
+    let plain_writes = (0..plain_keys).map(|id| format!("SET {{b}}{id}:plain v"));
+    let writes = for_all_keys("GUARD.SETJ $ old").chain(plain_writes);
     let replies = target
         .connect()
         .pipeline(writes.flat_map(|write| ["ASKING".to_owned(), write]));
@@ -100,12 +100,21 @@ fn assert_stranded_entries_stay_dead(plain_keys: usize, move_slot: impl Fn(&Clus
         return;
     }
 
-    for reply in target.connect().pipeline(for_all_keys("GUARD.PEEK $")) {
-        assert_eq!(reply, "miss");
-    }
+    let assert_all_miss = || {
+        for reply in target.connect().pipeline(for_all_keys("GUARD.PEEK $")) {
+            assert_eq!(reply, "miss");
+        }
+    };
+    assert_all_miss();
+    wait_for_hits(target);
+    assert_all_miss();
+}
+
+/// Waits until the node has purged the slot, and trusts its entries again.
+fn wait_for_hits(node: &Server) {
     wait_until("the slot to serve hits again", || {
-        target.ok("GUARD.SETJ {b}0 new");
-        target.run("GUARD.PEEK {b}0") == "hit new"
+        node.ok("GUARD.SETJ {b}other new");
+        node.run("GUARD.PEEK {b}other") == "hit new"
     });
 }
 
@@ -114,6 +123,19 @@ fn entries_stranded_by_an_abort_are_not_served_after_a_later_migration() {
     assert_stranded_entries_stay_dead(1200, |cluster| {
         cluster.move_slot(SLOT, 1);
         assert_eq!(cluster.nodes[1].run("GET {b}7:plain"), "v");
+        true
+    });
+}
+
+#[test]
+fn stranded_entries_are_found_among_any_number_of_plain_keys() {
+    assert_stranded_entries_stay_dead(120_000, |cluster| {
+        let target = &cluster.nodes[1];
+        target.ok("GUARD.SETJ {c}elsewhere v");
+        cluster.move_slot(SLOT, 1);
+        wait_for_hits(target);
+        assert_eq!(target.run("GUARD.PEEK {c}elsewhere"), "hit v");
+        assert_eq!(target.run("DBSIZE"), 120_002);
         true
     });
 }
@@ -152,10 +174,7 @@ fn entries_stranded_in_any_database_are_not_served_where_a_cluster_has_several()
     in_each_database(source, &["GUARD.DEL {b}k"]);
     cluster.move_slot(SLOT, 1);
 
-    wait_until("the slot to serve hits again", || {
-        target.ok("GUARD.SETJ {b}other new");
-        target.run("GUARD.PEEK {b}other") == "hit new"
-    });
+    wait_for_hits(target);
     assert_eq!(in_each_database(target, &["GUARD.PEEK {b}k"]), ["miss"; 3]);
     assert_eq!(in_each_database(target, &["GET {b}plain"]), ["v"; 3]);
 }

@@ -13,14 +13,15 @@ use crate::{
         entry::Found,
         slots::{SlotSet, slot_of},
     },
-    host::Server,
+    host::{Owned, Scan, Server},
 };
 
 const KEYS_PER_TICK: usize = 1000;
 /// Listing a slot costs about as much as this many keys, even when it is empty.
 const KEYS_PER_LISTING: usize = 5;
-/// The server lists a slot from its start each time, so going past this many keys would stall it.
-const MAX_FOREIGN_KEYS: usize = 50_000;
+/// The server lists a slot from its start each time. Past this many keys that are not Guard's that
+/// would stall it, so the whole database is scanned instead.
+const MAX_FOREIGN_KEYS: usize = 4_000;
 
 #[derive(Default)]
 pub struct Stranded {
@@ -29,11 +30,12 @@ pub struct Stranded {
 }
 
 /// How far the purge of a slot has come. Valkey 9 has several databases in a cluster.
-#[derive(Clone, Copy, Default)]
+#[derive(Default)]
 struct Progress {
     db: u32,
     /// The keys passed in that database, which are not Guard's.
     foreign: usize,
+    scan: Option<Scan>,
 }
 
 impl Stranded {
@@ -84,18 +86,31 @@ impl Stranded {
 impl Progress {
     /// Deletes some of the slot's entries in the selected database, and counts the keys that it saw.
     fn advance(&mut self, server: &mut Server, slot: usize) -> usize {
-        let most = self.foreign + KEYS_PER_TICK;
-        let keys = server.keys_in_slot(slot, most);
+        let (keys, has_more) = self.next_keys(server, slot);
         self.foreign = 0;
-        for key in &keys {
+        for key in keys.iter().filter(|key| slot_of(key.as_ref()) == slot) {
             match server.glance(key, |stored| decode(stored).0) {
                 Found::Entry(_) => server.open(key).delete(),
                 _ => self.foreign += 1,
             }
         }
-        if keys.len() < most || self.foreign >= MAX_FOREIGN_KEYS {
-            (self.db, self.foreign) = (self.db + 1, 0);
+        if !has_more {
+            (self.db, self.foreign, self.scan) = (self.db + 1, 0, None);
+        } else if self.foreign >= MAX_FOREIGN_KEYS {
+            self.scan.get_or_insert_with(Scan::start);
         }
         keys.len()
+    }
+
+    fn next_keys(&mut self, server: &Server, slot: usize) -> (Vec<Owned>, bool) {
+        let Some(scan) = &mut self.scan else {
+            let most = self.foreign + KEYS_PER_TICK;
+            let keys = server.keys_in_slot(slot, most);
+            let has_more = keys.len() == most;
+            return (keys, has_more);
+        };
+        let mut keys = Vec::new();
+        let has_more = (0..KEYS_PER_LISTING).all(|_| scan.step(server, &mut keys));
+        (keys, has_more)
     }
 }

@@ -54,7 +54,9 @@ pub fn patterns(pauses: &mut Pauses) {
         "A 64 KiB key under an intricate MATCH",
         read,
     );
-    let batch = batch_of(pauses.scaled(10_000), |n| format!("p:{}", scrambled(n, 256)));
+    let batch = batch_of(pauses.scaled(10_000), |n| {
+        format!("p:{}", scrambled(n, 256))
+    });
     pauses.of(server, Command, "MGET of 10,000 keys under it", batch);
 
     for (label, pattern) in [
