@@ -3,11 +3,13 @@
 use super::key_count;
 use super::scheme::{Scheme, batch, command, value};
 use super::trial::{Ids, Trial, compare_in};
-use super::wire::{ID, Pace, status};
+use super::wire::{Generator, ID, Pace, status};
 use crate::host::with_probe;
 use crate::output::Report;
 use crate::stats::{median, spread};
 use crate::{Bench, Size};
+
+const KEYS_PER_TURN: usize = 256;
 
 struct Shape {
     label: &'static str,
@@ -81,8 +83,19 @@ fn run(size: Size, shape: &Shape) -> [f64; 3] {
             .map(|n| format!(r"GUARD.POLICY SET app:{n}: TTL 1h MATCH \d+ MAXLOADS 1000")),
     );
     // Each has its own keys, or the second would find them in the processor's cache.
-    let trials = [("GUARD", "app:517:"), ("PROBE", "app:518:")].map(|(module, prefix)| {
-        Scheme::guard_under(&server, prefix, &value).fill(keys);
+    let sides = [("GUARD", "app:517:"), ("PROBE", "app:518:")];
+    // They are written in turns, since older keys lie deeper in the server's table and cost 2% more.
+    let schemes = sides.map(|(_, prefix)| Scheme::guard_under(&server, prefix, &value));
+    let mut generator = Generator::connect(server.port(), Pace::PIPELINED);
+    for first in (0..keys).step_by(KEYS_PER_TURN) {
+        for scheme in &schemes {
+            generator.sweep(
+                &scheme.miss_and_fill,
+                first..keys.min(first + KEYS_PER_TURN as u64),
+            );
+        }
+    }
+    let trials = sides.map(|(module, prefix)| {
         let hit = status("hit", &value);
         let operation = match shape.width {
             None => command(&format!("{module}.GET {prefix}{ID}"), &hit),
