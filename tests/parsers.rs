@@ -4,7 +4,7 @@ use proptest::collection::{btree_map, vec};
 use proptest::prelude::*;
 use proptest::sample::{select, subsequence};
 use redis_guard::engine::entry::{FORMAT, Found, HEADER_LEN, Header, Kind};
-use redis_guard::engine::policy::Declared;
+use redis_guard::engine::policies::Declared;
 use redis_guard::syntax::{self, config, options, pattern::Compiler, policy, values};
 
 const UNITS: [(&str, u64); 5] = [

@@ -1,71 +1,43 @@
-//! All that happens between commands: server events, the timer, and answers to blocked readers.
-//!
-//! Commands only queue those answers. The timer sends them, a batch at a time, so that ten
-//! thousand waiters do not stall the server.
+//! All that happens between commands: server events, and the one timer.
 
-use foldhash::HashMap;
-
-use super::{Guard, keyspace::decode, replies};
+use super::{Guard, keyspace::AnyKey, memory, waiting::ask_again};
 use crate::{
     engine::{
-        Key, Ms,
-        answer::{Answer, RetryReason, Ticket},
-        entry::Found,
-        gate::OpenReason,
-        gates::Opened,
+        Ms,
+        gates::{Opened, gate::OpenReason},
     },
-    host::{self, Blocked, BlockedId, Event, LogLevel, Owned, Reply, Server},
+    host::{self, Event, LogLevel, Server, Timer},
     syntax::Quoted,
 };
 
-/// Each answer costs the server a system call.
-const ANSWERS_PER_TICK: usize = 128;
-const SWEEPS_PER_TICK: usize = 1000;
+/// The clocks may drift this far apart before it counts as a step back of the wall clock.
+const STEP: Ms = 10;
 
-#[derive(Default)]
-pub struct Waiting {
-    /// Each blocked client, and whether it asked for `WITHTTL`.
-    clients: HashMap<Ticket, (Blocked, bool)>,
-    tickets: HashMap<BlockedId, Ticket>,
-}
-
-impl Waiting {
-    pub fn add(&mut self, ticket: Ticket, client: Blocked, with_ttl: bool) {
-        self.tickets.insert(client.id(), ticket);
-        self.clients.insert(ticket, (client, with_ttl));
-    }
-
-    fn take(&mut self, ticket: Ticket) -> Option<(Blocked, bool)> {
-        let waiter = self.clients.remove(&ticket)?;
-        self.tickets.remove(&waiter.0.id());
-        Some(waiter)
-    }
-
-    pub fn dismiss_all(&mut self) {
-        for (client, _) in std::mem::take(self).clients.into_values() {
-            client.answer(ask_again);
-        }
-    }
+pub struct Alarm {
+    due: Ms,
+    /// The server goes by this.
+    due_by_wall: Ms,
+    timer: Timer,
 }
 
 impl Guard {
     pub(super) fn on_event(&mut self, server: &mut Server, event: Event) {
-        let now = host::time();
+        let now = self.now();
         match event {
-            Event::Timer => {
-                self.timer = None;
-                self.tick(server, now);
-            }
+            Event::Timer => self.tick(server),
             Event::Cron => {
                 self.engine.tidy(now);
-                self.poll_slots(server, now);
+                self.poll_slots(server, now.steady);
+                let has_slipped =
+                    |alarm: &mut Alarm| alarm.due_by_wall > now.wall_at(alarm.due) + STEP;
+                if let Some(alarm) = self.alarm.take_if(has_slipped) {
+                    self.set_alarm(server, alarm.due, Some(alarm));
+                }
             }
+            Event::Configured => memory::update(&mut self.engine.limits),
             Event::Disconnected(client) => self.engine.disconnect(client, now),
             Event::Unblocked { id, owed_reply } => {
-                if let Some(&ticket) = self.waiting.tickets.get(&id)
-                    && let Some((client, _)) = self.waiting.take(ticket)
-                {
-                    client.answer(|_| {});
+                if let Some(ticket) = self.waiting.remove(id) {
                     self.engine.cancel(ticket, now);
                 }
                 if owed_reply {
@@ -76,105 +48,60 @@ impl Guard {
                 self.engine.reset(OpenReason::Role, now);
                 self.distrust_slots(true);
                 if promoted {
-                    self.engine.gates.promoted(now);
+                    self.engine.gates.promoted(now.steady);
                 }
             }
             Event::SwapDb(first, second) => self.engine.gates.swap_databases(first, second),
             Event::SlotsMoving { outward } => self.distrust_slots(outward),
         }
-        self.schedule(server, now);
     }
 
     /// Follows up on a change to the engine: logs what it has to say, and sets the timer.
-    pub(super) fn schedule(&mut self, server: &Server, now: Ms) {
-        while let Some(opened) = self.engine.gates.opened.pop() {
+    pub(super) fn schedule(&mut self, server: &Server) {
+        while let Some(opened) = self.engine.gates.next_opened() {
             log_opened(&opened);
         }
-        let must_sweep = self.may_sweep(server);
-        let wanted = if must_sweep {
-            Some(now)
-        } else {
-            self.engine.next_tick(now)
+        let (now, may_write) = (self.now(), || !server.writes_paused());
+        if (self.alarm.as_ref()).is_some_and(|alarm| alarm.due <= now.steady) {
+            return;
+        }
+        let is_purging =
+            (self.cluster.as_ref()).is_some_and(|cluster| cluster.stranded.is_purging());
+        let due = match is_purging && may_write() {
+            true => Some(now.steady),
+            false => self.engine.next_tick(may_write, now),
         };
-        match (wanted, &self.timer) {
-            (None, None) => return,
-            (Some(at), Some((set_for, _))) if *set_for <= at => return,
-            _ => {}
-        }
-        if let Some((_, timer)) = self.timer.take() {
-            server.stop_timer(timer);
-        }
-        self.timer = wanted.map(|at| (at, server.start_timer::<Self>(at.saturating_sub(now))));
-    }
-
-    fn tick(&mut self, server: &mut Server, now: Ms) {
-        self.confirm_slots(server, now);
-        self.engine.tick(now, |key| glance(server, key));
-        for _ in 0..ANSWERS_PER_TICK {
-            let Some(delivery) = self.engine.next_delivery() else {
-                break;
-            };
-            match (self.waiting.take(delivery.ticket), delivery.answer) {
-                (Some((client, with_ttl)), answer) => {
-                    let replies = self.replies.clone();
-                    // Client tracking does not cover a value that was waited for.
-                    let ttl = with_ttl.then_some(0);
-                    client.answer(move |reply| {
-                        replies.answer(
-                            reply,
-                            answer,
-                            delivery.value.as_deref().unwrap_or_default(),
-                            ttl,
-                        );
-                    });
-                }
-                (None, Answer::Lease(token)) => self.engine.withdraw(token, now),
-                (None, _) => {}
-            }
-        }
-        if self.may_sweep(server) {
-            self.sweep(server, now);
+        let is_late = |alarm: &mut Alarm| due.is_some_and(|due| due < alarm.due);
+        let late = self.alarm.take_if(is_late);
+        if let (Some(due), None) = (due, &self.alarm) {
+            self.set_alarm(server, due, late);
         }
     }
 
-    /// Sweeping is the one write made outside a command. In a pause it would crash the server.
-    fn may_sweep(&self, server: &Server) -> bool {
-        let has_stranded = self
-            .cluster
-            .as_ref()
-            .is_some_and(|cluster| cluster.stranded.is_purging());
-        (has_stranded || self.engine.has_litter()) && !server.writes_paused()
+    fn set_alarm(&mut self, server: &Server, due: Ms, replaced: Option<Alarm>) {
+        if let Some(alarm) = replaced {
+            server.stop_timer(alarm.timer);
+        }
+        let timer = server.start_timer::<Self>(due.saturating_sub(host::steady_time()));
+        self.alarm = Some(Alarm {
+            due,
+            due_by_wall: self.now().wall_at(due),
+            timer,
+        });
     }
 
-    /// Deletes placeholders that no flight needs, so that the cap on flights bounds them too.
-    fn sweep(&mut self, server: &mut Server, now: Ms) {
-        if let Some(cluster) = &mut self.cluster {
+    fn tick(&mut self, server: &mut Server) {
+        let now = self.now();
+        let due = self.alarm.take().map_or(now.steady, |alarm| alarm.due);
+        let answers = self.waiting.allowance(due, now.steady);
+        self.confirm_slots(server);
+        if let Some(cluster) = self.cluster.as_mut().filter(|_| !server.writes_paused()) {
             cluster.stranded.purge_some(server);
         }
-        let is_primary = server.flags().is_primary();
-        for _ in 0..SWEEPS_PER_TICK {
-            let Some(litter) = self.engine.next_litter() else {
-                break;
-            };
-            if is_primary
-                && self
-                    .engine
-                    .should_sweep(&litter, &glance(server, litter.key()), now)
-            {
-                server.open(&Owned::new(litter.key().name)).delete();
-            }
-        }
+        let keys = &mut AnyKey(server, self.engine.limits.eviction);
+        self.engine.tick(keys, answers, now);
+        self.waiting.deliver(&mut self.engine, answers, now);
     }
-}
-
-fn ask_again(reply: Reply) {
-    replies::retry(reply, 0, RetryReason::Loading);
-}
-
-/// Selects the key's database, and says what the key holds.
-fn glance(server: &Server, key: Key) -> Found {
-    server.select(key.db);
-    server.glance(&Owned::new(key.name), |stored| decode(stored).0)
 }
 
 fn log_opened(opened: &Opened) {

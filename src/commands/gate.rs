@@ -3,28 +3,28 @@
 use super::{Guard, tree::Value, usage::require_admin};
 use crate::{
     engine::{
-        Key, Ms,
-        gate::{Build, Gate, OpenReason},
-        gates::{GateError, MAX_GATES, MemoryLimit},
+        Key, Ms, Now,
+        gates::gate::{Build, Gate, OpenReason},
+        gates::{GateError, MAX_GATES},
     },
-    host::{self, Arg, Server, ServerInfo},
+    host::{Arg, Server},
     syntax::{
         Error, Result,
-        options::{self, MAX_WRITE_BATCH},
-        values::{MAX_KEY_BYTES, MAX_PREFIX_BYTES, sized},
+        options::{self, write_batch},
+        values::{MAX_PREFIX_BYTES, sized},
     },
 };
 
 pub fn begin(guard: &mut Guard, server: &mut Server, args: &[Arg]) -> Result<()> {
     let (prefix, now) = prepare_change(guard, server, args)?;
     sized("prefix", prefix.name, MAX_PREFIX_BYTES)?;
-    let (shape, ttl) = options::gate_begin(&args[1..])?;
+    let plan = options::gate_begin(&args[1..])?;
     if !server.flags().is_primary() {
         return Err(Error(
             "READONLY a gate is built on the primary, not on a replica".to_owned(),
         ));
     }
-    let build = guard.engine.begin_gate(prefix, shape, ttl, now)?;
+    let build = guard.engine.begin_gate(prefix, plan, now)?;
     server.reply().bytes(build_text(build));
     Ok(())
 }
@@ -32,9 +32,8 @@ pub fn begin(guard: &mut Guard, server: &mut Server, args: &[Arg]) -> Result<()>
 pub fn add(guard: &mut Guard, server: &mut Server, args: &[Arg]) -> Result<()> {
     let (prefix, now) = prepare_change(guard, server, args)?;
     let (build, ids) = (build_id(&args[1])?, &args[2..]);
-    if let Err(error) = check_ids(ids) {
+    if let Err(error) = write_batch("id", ids) {
         guard.engine.gates.fail_add(build);
-        guard.schedule(server, now);
         return Err(Error::new(format_args!(
             "{}; this build now lacks ids and has ended",
             error.message()
@@ -42,14 +41,18 @@ pub fn add(guard: &mut Guard, server: &mut Server, args: &[Arg]) -> Result<()> {
     }
     let new = guard
         .engine
-        .add_to_gate(prefix, build, ids.iter().map(Arg::as_ref), now)?;
+        .gates
+        .add(prefix, build, ids.iter().map(Arg::as_ref), now.steady)?;
     server.reply().integer(new);
     Ok(())
 }
 
 pub fn seal(guard: &mut Guard, server: &mut Server, args: &[Arg]) -> Result<()> {
     let (prefix, now) = prepare_change(guard, server, args)?;
-    guard.engine.gates.seal(prefix, build_id(&args[1])?, now)?;
+    guard
+        .engine
+        .gates
+        .seal(prefix, build_id(&args[1])?, now.steady)?;
     server.reply().status(c"OK");
     Ok(())
 }
@@ -72,7 +75,7 @@ pub fn drop(guard: &mut Guard, server: &mut Server, args: &[Arg]) -> Result<()> 
 pub fn info(guard: &mut Guard, server: &mut Server, args: &[Arg]) -> Result<()> {
     let now = bring_up_to_date(guard, server);
     let mut gates = guard.engine.gates.in_db(server.db());
-    let describe = |(prefix, gate)| describe(server, prefix, gate, now);
+    let describe = |(prefix, gate)| describe(server, prefix, gate, now.steady);
     let reply = match args.first() {
         Some(wanted) => gates
             .find(|(prefix, _)| *prefix == wanted.as_ref())
@@ -88,7 +91,7 @@ fn prepare_change<'a>(
     guard: &mut Guard,
     server: &Server,
     args: &'a [Arg],
-) -> Result<(Key<'a>, Ms)> {
+) -> Result<(Key<'a>, Now)> {
     require_admin(server)?;
     let prefix = Key {
         db: server.db(),
@@ -98,23 +101,11 @@ fn prepare_change<'a>(
 }
 
 /// Opens the gates that time or a moving slot has made unfit, and returns the time.
-fn bring_up_to_date(guard: &mut Guard, server: &Server) -> Ms {
-    let now = host::command_time();
-    guard.confirm_slots(server, now);
-    guard.engine.gates.expire(now);
-    guard.schedule(server, now);
+fn bring_up_to_date(guard: &mut Guard, server: &Server) -> Now {
+    let now = guard.now();
+    guard.confirm_slots(server);
+    guard.engine.gates.expire(now.steady);
     now
-}
-
-fn check_ids(ids: &[Arg]) -> Result<()> {
-    if ids.len() > MAX_WRITE_BATCH {
-        return Err(Error::new(format_args!(
-            "too many ids: {}; the limit is {MAX_WRITE_BATCH}",
-            ids.len()
-        )));
-    }
-    ids.iter()
-        .try_for_each(|id| sized("id", id.as_ref(), MAX_KEY_BYTES).map(|_| ()))
 }
 
 fn build_text(id: u64) -> String {
@@ -166,19 +157,9 @@ fn describe<'a>(server: &Server, prefix: &'a [u8], gate: &'a Gate, now: Ms) -> V
         ),
         ("slots", sealed.map_or(0, Build::slot_count).into()),
         ("bytes", gate.bytes().into()),
-        ("rejections", gate.rejections.into()),
-        ("audits", gate.audits.into()),
+        ("rejections", gate.audits.rejections.into()),
+        ("audits", gate.audits.audits.into()),
     ])
-}
-
-pub fn memory_limit() -> Option<MemoryLimit> {
-    let memory = ServerInfo::section(c"memory");
-    let bytes = |field| memory.field(field)?.parse::<u64>().ok();
-    Some(MemoryLimit {
-        max: bytes("maxmemory").filter(|&max| max > 0)?,
-        used: bytes("used_memory")?.saturating_sub(bytes("mem_not_counted_for_evict")?),
-        evicts: memory.field("maxmemory_policy")? != "noeviction",
-    })
 }
 
 impl From<GateError> for Error {

@@ -9,10 +9,10 @@ use crate::{
     engine::{
         Engine, Ms,
         entry::{Found, Kind, State},
-        gate::Verdict,
+        gates::gate::Verdict,
         inspect::{Activity, PolicyReport},
         pattern::Match,
-        stats::Ranking,
+        policies::stats::Ranking,
     },
     host::{self, Arg, Info, Server},
     syntax::Result,
@@ -22,9 +22,9 @@ pub fn explain(guard: &mut Guard, server: &mut Server, args: &[Arg]) -> Result<(
     let key = keyspace::key(server, &args[0])?;
     let found = server.glance(&args[0], |stored| decode(stored).0);
     check(key.name, &found)?;
-    let now = host::command_time();
-    guard.confirm_slot(server, key.name, now);
-    let state = match (found, found.state(now)) {
+    let now = guard.now();
+    guard.confirm_slot(server, key.name);
+    let state = match (found, found.state(now.wall)) {
         (Found::Missing, _) => "missing",
         (Found::Plain, _) => "plain",
         (Found::Entry(header), _) if header.kind == Kind::Placeholder => "placeholder",
@@ -53,8 +53,8 @@ pub fn explain(guard: &mut Guard, server: &mut Server, args: &[Arg]) -> Result<(
     };
     let fields = [
         ("state", state.into()),
-        ("fresh_ms", fresh_until.saturating_sub(now).into()),
-        ("usable_ms", usable_until.saturating_sub(now).into()),
+        ("fresh_ms", fresh_until.saturating_sub(now.wall).into()),
+        ("usable_ms", usable_until.saturating_sub(now.wall).into()),
         ("lease_ms", explanation.lease_left.into()),
         ("backoff_ms", explanation.backoff_left.into()),
         ("waiters", explanation.waiters.into()),
@@ -68,9 +68,11 @@ pub fn explain(guard: &mut Guard, server: &mut Server, args: &[Arg]) -> Result<(
 }
 
 pub fn stats(guard: &mut Guard, server: &mut Server, args: &[Arg]) -> Result<()> {
-    let now = host::command_time();
-    let reports = guard.engine.reports(args.first().map(Arg::as_ref), now);
-    let mut policies = reports.iter().map(|report| describe(server, report, now));
+    let now = guard.now();
+    let reports = guard.engine.reports(args.first().map(Arg::as_ref));
+    let mut policies = reports
+        .iter()
+        .map(|report| describe(server, report, now.steady));
     let reply = if args.is_empty() {
         Value::Array(policies.collect())
     } else {
@@ -134,7 +136,12 @@ pub fn info(engine: &Engine, info: &mut Info) {
         info.field(name, number);
     }
     info.field("flights", totals.flights);
-    info.field("max_flights", engine.max_flights);
+    info.field("max_flights", engine.limits.max_flights);
+    info.field("flight_bytes", totals.flight_bytes);
+    info.field("max_flight_bytes", engine.limits.flight_bytes());
+    info.field("markers", totals.markers);
+    info.field("bookkeeping_bytes", totals.bookkeeping_bytes);
+    info.field("max_bookkeeping_bytes", engine.limits.total_bytes());
     info.field("policies", engine.declared_policies().count());
     info.field("gates_sealed", sealed);
     info.field("gates_open", engine.gates.all().count() - sealed);

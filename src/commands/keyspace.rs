@@ -3,9 +3,10 @@
 use crate::{
     engine::{
         Key,
-        entry::{Effect, FORMAT, Found, Kind},
+        entry::{Effect, FORMAT, Found, Keyspace, Kind},
+        limits::Eviction,
     },
-    host::{Arg, NotAString, OpenKey, Server, Stored},
+    host::{Arg, NotAString, OpenKey, Owned, Server, Stored},
     syntax::{
         Error, Quoted, Result,
         values::{MAX_KEY_BYTES, sized},
@@ -60,30 +61,57 @@ pub fn wrong_type(name: &[u8]) -> Error {
     ))
 }
 
+/// The server's keys, for the timer.
+pub struct AnyKey<'a>(pub &'a mut Server, pub Eviction);
+
+impl Keyspace for AnyKey<'_> {
+    fn look(&mut self, key: Key) -> Found {
+        self.0.select(key.db);
+        (self.0).glance(&Owned::new(key.name), |stored| decode(stored).0)
+    }
+
+    /// Replicating anything during a write pause would crash the server.
+    fn may_write(&self) -> bool {
+        !self.0.writes_paused()
+    }
+
+    fn apply(&mut self, key: Key, effect: Effect) {
+        self.0.select(key.db);
+        apply_to(self.0, &Owned::new(key.name), effect, self.1);
+    }
+}
+
 /// For a command that has no value, and has not opened the key for writing.
-pub fn apply_to(server: &mut Server, name: &Arg, effect: Effect) {
+pub fn apply_to(server: &mut Server, name: &Arg, effect: Effect, eviction: Eviction) {
     if effect != Effect::None {
-        apply(server.open(name), effect, &[]);
+        apply(server.open(name), effect, &[], eviction);
     }
 }
 
 /// `value` is the command's own, if it has one.
-pub fn apply(key: OpenKey, effect: Effect, value: &[u8]) {
+pub fn apply(key: OpenKey, effect: Effect, value: &[u8], eviction: Eviction) {
     match effect {
         Effect::None => {}
         Effect::Store(header, until) => {
-            key.store(
-                &header.encode(),
-                if header.kind == Kind::Value {
-                    value
-                } else {
-                    &[]
-                },
-                until,
-            );
+            let frequency = match eviction {
+                Eviction::LeastFrequent => frequency(&decode(key.read()).0, header.kind),
+                _ => None,
+            };
+            key.store(&header.encode(), value, until, frequency);
         }
         Effect::Restamp(header, until) => key.restamp(&header.encode(), until),
         Effect::Extend(until) => key.expire_at(until),
         Effect::Delete => key.delete(),
+    }
+}
+
+/// Under LFU a new key is the first to be evicted, which would waste a placeholder's load. So it
+/// counts as the most used key, and its fill starts again as a new one.
+fn frequency(found: &Found, stored: Kind) -> Option<u8> {
+    const OF_A_NEW_KEY: u8 = 5;
+    match (found, stored) {
+        (_, Kind::Placeholder) => Some(u8::MAX),
+        (Found::Entry(header), _) if header.kind == Kind::Placeholder => Some(OF_A_NEW_KEY),
+        _ => None,
     }
 }

@@ -6,6 +6,7 @@ mod cluster;
 mod gate;
 mod inspect;
 mod keyspace;
+mod memory;
 mod policy;
 mod read;
 mod replies;
@@ -13,14 +14,13 @@ mod settings;
 mod table;
 mod tree;
 mod usage;
+mod waiting;
 mod write;
 
-use std::rc::Rc;
-
-use self::{background::Waiting, cluster::Cluster, replies::Replies};
+use self::{background::Alarm, cluster::Cluster, waiting::Waiting};
 use crate::{
-    engine::{Engine, Ms, gate::OpenReason},
-    host::{self, Arg, Command, Event, Global, Info, Module, Server, Setting, Timer},
+    engine::{Engine, Ms, Now, gates::gate::OpenReason},
+    host::{self, Arg, Command, Event, Global, Info, Module, Server, Setting},
     syntax::{Error, Result, options},
 };
 
@@ -28,13 +28,46 @@ static GUARD: Global<Guard> = Global::empty();
 
 pub struct Guard {
     engine: Engine,
-    /// Shared with answers that the server has yet to send.
-    replies: Rc<Replies>,
     waiting: Waiting,
-    /// The one timer, and when it fires.
-    timer: Option<(Ms, Timer)>,
+    alarm: Option<Alarm>,
     /// `None` outside a cluster.
     cluster: Option<Box<Cluster>>,
+    /// The steady time of the running callback, once it has asked.
+    steady: Option<Ms>,
+}
+
+impl Guard {
+    /// Runs one callback. Whatever could move a deadline needs `now`, so a callback that has asked
+    /// for that is followed by setting the timer. A hit does neither.
+    #[inline(always)]
+    fn enter<T>(server: &mut Server, work: impl FnOnce(&mut Self, &mut Server) -> T) -> Option<T> {
+        let mut guard = GUARD.lock()?;
+        let outcome = work(&mut guard, server);
+        if guard.steady.is_some() {
+            guard.schedule(server);
+            guard.steady = None;
+        }
+        Some(outcome)
+    }
+
+    fn now(&mut self) -> Now {
+        self.now_at(host::command_time())
+    }
+
+    /// For a command that has read the wall clock already.
+    #[inline]
+    fn now_at(&mut self, wall: Ms) -> Now {
+        let steady = *self.steady.get_or_insert_with(host::steady_time);
+        Now { steady, wall }
+    }
+}
+
+/// For the callbacks that have no context with which to set a timer.
+fn clocks() -> Now {
+    Now {
+        steady: host::steady_time(),
+        wall: host::command_time(),
+    }
 }
 
 /// A command that returns an error has changed nothing and sent no reply.
@@ -47,12 +80,14 @@ impl Module for Guard {
     const SETTINGS: &'static [Setting] = settings::SETTINGS;
 
     fn load(server: &Server) {
+        let mut engine = Engine::new(host::random_seed(), memory::limit, clocks());
+        memory::update(&mut engine.limits);
         GUARD.set(Some(Self {
-            engine: Engine::new(host::random_seed(), gate::memory_limit, host::time()),
-            replies: Rc::new(Replies::new(server)),
+            engine,
             waiting: Waiting::default(),
-            timer: None,
+            alarm: None,
             cluster: server.flags().is_cluster().then(Box::default),
+            steady: None,
         }));
     }
 
@@ -62,9 +97,9 @@ impl Module for Guard {
 
     #[inline(always)]
     fn command(command: &Command<Run>, server: &mut Server, args: &[Arg]) {
-        let outcome = usage::check_arity(command, args).and_then(|()| match GUARD.lock() {
-            Some(mut guard) => (command.run)(&mut guard, server, args),
-            None => Err(Error::new("a Guard command cannot run inside another")),
+        let outcome = usage::check_arity(command, args).and_then(|()| {
+            Self::enter(server, |guard, server| (command.run)(guard, server, args))
+                .unwrap_or_else(|| Err(Error::new("a Guard command cannot run inside another")))
         });
         if let Err(Error(message)) = outcome {
             server.reply().error(&message);
@@ -76,16 +111,23 @@ impl Module for Guard {
     }
 
     fn event(server: &mut Server, event: Event) {
-        if let Some(mut guard) = GUARD.lock() {
-            guard.on_event(server, event);
-        }
+        Self::enter(server, |guard, server| guard.on_event(server, event));
+    }
+
+    fn evicted(server: &mut Server, name: &Arg) {
+        Self::enter(server, |guard, server| {
+            if let Ok(key) = keyspace::key(server, name) {
+                let now = guard.now();
+                guard.engine.evicted(key, now);
+            }
+        });
     }
 
     fn cluster_command(args: [&[u8]; 3]) {
         if let Some(mut guard) = GUARD.lock()
             && let Some(cluster) = &mut guard.cluster
         {
-            cluster.doubt.suspect(args, host::time());
+            cluster.doubt.suspect(args, host::steady_time());
         }
     }
 
@@ -97,7 +139,8 @@ impl Module for Guard {
 
     fn recover() {
         if let Some(mut guard) = GUARD.lock() {
-            guard.engine.reset(OpenReason::Fault, host::time());
+            guard.steady = None;
+            guard.engine.reset(OpenReason::Fault, clocks());
             guard.waiting.dismiss_all();
         }
     }

@@ -2,8 +2,8 @@
 
 use super::{Guard, tree::Value, usage::require_admin};
 use crate::{
-    engine::settings::Settings,
-    host::{self, Arg, Server},
+    engine::policies::{Declared, settings::Settings},
+    host::{Arg, Server},
     syntax::{
         Result, policy,
         values::{MAX_PREFIX_BYTES, sized},
@@ -13,18 +13,18 @@ use crate::{
 pub fn set(guard: &mut Guard, server: &mut Server, args: &[Arg]) -> Result<()> {
     require_admin(server)?;
     let prefix = sized("prefix", args[0].as_ref(), MAX_PREFIX_BYTES)?;
-    guard
-        .engine
-        .set_policy(prefix, policy::parse(&args[1..])?)?;
-    guard.schedule(server, host::command_time());
+    let changed = Declared::from([(prefix.into(), policy::parse(&args[1..])?)]);
+    let now = guard.now();
+    guard.engine.change_policies(changed, |_| true, now)?;
     server.reply().status(c"OK");
     Ok(())
 }
 
 pub fn del(guard: &mut Guard, server: &mut Server, args: &[Arg]) -> Result<()> {
     require_admin(server)?;
-    let existed = guard.engine.delete_policy(args[0].as_ref());
-    guard.schedule(server, host::command_time());
+    let (prefix, now) = (args[0].as_ref(), guard.now());
+    let existed = guard.engine.declared_policy(prefix).is_some();
+    (guard.engine).change_policies(Declared::new(), |other| other != prefix, now)?;
     server.reply().integer(existed.into());
     Ok(())
 }

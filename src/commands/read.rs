@@ -5,6 +5,7 @@ use foldhash::HashMap;
 use super::{
     Guard,
     keyspace::{self, apply_to, check, decode, key_name},
+    replies,
 };
 use crate::{
     engine::{
@@ -27,44 +28,40 @@ struct Lookup<'a> {
 
 pub fn get(guard: &mut Guard, server: &mut Server, args: &[Arg]) -> Result<()> {
     let options = options::get(&args[1..])?;
-    let now = host::command_time();
-    let lookup = guard.look_up(server, &args[0], now)?;
-    if let Some(answer) = guard.engine.hit(lookup.name, &lookup.found, now) {
-        guard.send(server, answer, &lookup, &options, now);
+    let wall = host::command_time();
+    let lookup = guard.look_up(server, &args[0], wall)?;
+    if let Some(answer) = guard.engine.hit(lookup.name, &lookup.found, wall) {
+        guard.send(server, answer, &lookup, &options, wall);
         return Ok(());
     }
-    let (read, effect) = guard.miss(server, &lookup, &options, now);
+    let (read, effect) = guard.miss(server, &lookup, &options, wall);
     match read {
-        Read::Answer(answer) => guard.send(server, answer, &lookup, &options, now),
+        Read::Answer(answer) => guard.send(server, answer, &lookup, &options, wall),
         Read::Wait(ticket) => guard
             .waiting
             .add(ticket, server.block::<Guard>(), options.with_ttl),
         Read::ReadOnly => return Err(read_only(lookup.name)),
     }
-    // A rejection leaves nothing to write or to schedule.
-    if !matches!(read, Read::Answer(Answer::Null(_))) {
-        apply_to(server, &args[0], effect);
-        guard.schedule(server, now);
-    }
+    apply_to(server, &args[0], effect, guard.engine.limits.eviction);
     Ok(())
 }
 
 pub fn mget(guard: &mut Guard, server: &mut Server, args: &[Arg]) -> Result<()> {
     let (keys, mut options) = options::mget(args)?;
-    options.batch = Some(guard.engine.next_serial());
-    let now = host::command_time();
+    options.batch = Some(guard.engine.new_batch());
+    let wall = host::command_time();
 
     // Every key is checked before any is leased, so that an error changes nothing.
     let mut lookups = Vec::with_capacity(keys.len());
     for arg in keys {
-        let lookup = guard.look_up(server, arg, now)?;
+        let lookup = guard.look_up(server, arg, wall)?;
         // Starts fetching the rest of a short value from memory, well before it is copied.
         std::hint::black_box([lookup.value.get(64).copied(), lookup.value.last().copied()]);
         lookups.push(lookup);
     }
     let unusable = lookups
         .iter()
-        .find(|lookup| lookup.found.state(now) == State::Unusable);
+        .find(|lookup| lookup.found.state(wall) == State::Unusable);
     if let Some(lookup) = unusable.filter(|_| !server.flags().is_primary()) {
         return Err(read_only(lookup.name));
     }
@@ -76,11 +73,11 @@ pub fn mget(guard: &mut Guard, server: &mut Server, args: &[Arg]) -> Result<()> 
     for (lookup, arg) in lookups.iter_mut().zip(keys) {
         let answer = guard
             .engine
-            .hit(lookup.name, &lookup.found, now)
+            .hit(lookup.name, &lookup.found, wall)
             .unwrap_or_else(|| {
                 // A key that is named twice must meet its own placeholder.
                 lookup.found = *placeholders.get(lookup.name).unwrap_or(&lookup.found);
-                let (Read::Answer(answer), effect) = guard.miss(server, lookup, &options, now)
+                let (Read::Answer(answer), effect) = guard.miss(server, lookup, &options, wall)
                 else {
                     unreachable!("a batch never waits, and a replica has been refused");
                 };
@@ -90,23 +87,21 @@ pub fn mget(guard: &mut Guard, server: &mut Server, args: &[Arg]) -> Result<()> 
                 effects.extend((effect != Effect::None).then_some((arg, effect)));
                 answer
             });
-        guard.send(server, answer, lookup, &options, now);
+        guard.send(server, answer, lookup, &options, wall);
     }
     for (arg, effect) in effects {
-        apply_to(server, arg, effect);
+        apply_to(server, arg, effect, guard.engine.limits.eviction);
     }
-    guard.schedule(server, now);
     Ok(())
 }
 
 pub fn peek(guard: &mut Guard, server: &mut Server, args: &[Arg]) -> Result<()> {
     let key = keyspace::key(server, &args[0])?;
-    let now = host::command_time();
-    let lookup = guard.look_up(server, &args[0], now)?;
+    let wall = host::command_time();
+    let lookup = guard.look_up(server, &args[0], wall)?;
+    let now = guard.now_at(wall);
     match guard.engine.peek(key, &lookup.found, now) {
-        Some(answer) => guard
-            .replies
-            .answer(server.reply(), answer, lookup.value, None),
+        Some(answer) => replies::answer(server.reply(), answer, lookup.value, None),
         None => _ = server.reply().array(1).status(c"miss"),
     }
     Ok(())
@@ -114,12 +109,12 @@ pub fn peek(guard: &mut Guard, server: &mut Server, args: &[Arg]) -> Result<()> 
 
 impl Guard {
     #[inline(always)]
-    fn look_up<'a>(&mut self, server: &'a Server, arg: &'a Arg, now: Ms) -> Result<Lookup<'a>> {
+    fn look_up<'a>(&mut self, server: &'a Server, arg: &'a Arg, wall: Ms) -> Result<Lookup<'a>> {
         let name = key_name(arg)?;
-        let trusted = self.confirm_slot(server, name, now);
+        let trusted = self.confirm_slot(server, name);
         let (mut found, value) = decode(server.read(arg));
         check(name, &found)?;
-        if !trusted && found.generation().is_some() && found.state(now) != State::Unusable {
+        if !trusted && found.generation().is_some() && found.state(wall) != State::Unusable {
             found = Found::Damaged;
         }
         Ok(Lookup {
@@ -136,7 +131,7 @@ impl Guard {
         server: &Server,
         lookup: &Lookup,
         options: &ReadOptions,
-        now: Ms,
+        wall: Ms,
     ) -> (Read, Effect) {
         let key = Key {
             db: server.db(),
@@ -147,6 +142,7 @@ impl Guard {
             on_primary: server.flags().is_primary(),
             may_block: options.wait > 0 && server.may_block(),
         };
+        let now = self.now_at(wall);
         self.engine.miss(key, &lookup.found, options, reader, now)
     }
 
@@ -157,18 +153,17 @@ impl Guard {
         answer: Answer,
         lookup: &Lookup,
         options: &ReadOptions,
-        now: Ms,
+        wall: Ms,
     ) {
         let ttl = (options.with_ttl && answer == Answer::Hit).then(|| {
             self.engine.local_ttl(
                 lookup.name,
                 &lookup.found,
                 || server.expiry(lookup.arg),
-                now,
+                wall,
             )
         });
-        self.replies
-            .answer(server.reply(), answer, lookup.value, ttl);
+        replies::answer(server.reply(), answer, lookup.value, ttl);
     }
 }
 

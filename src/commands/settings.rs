@@ -5,9 +5,9 @@ use std::{
     sync::atomic::{AtomicUsize, Ordering::Relaxed},
 };
 
-use super::GUARD;
+use super::{GUARD, clocks};
 use crate::{
-    engine::{DEFAULT_MAX_FLIGHTS, gates::DEFAULT_MAX_GATE_BYTES, pattern::Pattern},
+    engine::{gates::DEFAULT_MAX_GATE_BYTES, limits::DEFAULT_MAX_FLIGHTS, pattern::Pattern},
     host::{self, Global, LogLevel, Setting},
     syntax::{Error, Result, config, pattern::Compiler, values::sized},
 };
@@ -32,11 +32,23 @@ pub const SETTINGS: &[Setting] = &[
         default: DEFAULT_MAX_FLIGHTS as u64,
         range: 1..=100_000_000,
         is_memory: false,
-        get: || Some(GUARD.lock()?.engine.max_flights as u64),
+        get: || Some(GUARD.lock()?.engine.limits.max_flights as u64),
         set: |max| {
             GUARD
                 .lock()
-                .map(|mut guard| guard.engine.max_flights = max as usize)
+                .map(|mut guard| guard.engine.limits.max_flights = max as usize)
+        },
+    },
+    Setting::Number {
+        name: c"max-bookkeeping",
+        default: 0,
+        range: 0..=1 << 40,
+        is_memory: true,
+        get: || Some(GUARD.lock()?.engine.limits.max_bookkeeping),
+        set: |max| {
+            GUARD
+                .lock()
+                .map(|mut guard| guard.engine.limits.max_bookkeeping = max)
         },
     },
     Setting::Number {
@@ -80,7 +92,7 @@ fn set_policies(line: &[u8]) -> Result<()> {
     };
     guard
         .engine
-        .replace_policies(config::parse(line, patterns)?)?;
+        .change_policies(config::parse(line, patterns)?, |_| false, clocks())?;
     PREVIOUS_PATTERNS.set(Some(in_use));
     if !line.is_empty() {
         // The server has had its own way with quotes and backslashes, so show what came through.

@@ -12,10 +12,10 @@ use crate::host::{
 pub const COMMANDS: &[Command<Run>] = &[
     command("guard.get", read::get, LEASING, Keys::First(Keys::READ_WRITE),
         "Returns a value, a NULL marker or a lease to load it, and can wait for another's load.",
-        &[KEY, duration("WAIT"), HOLD, BIND, WITHTTL]),
+        &[KEY, duration("WAIT"), HOLD, BIND, WITHTTL, DEPTH]),
     command("guard.mget", read::mget, LEASING_BATCH, Keys::Counted(Keys::READ_WRITE),
         "Returns the reply of GUARD.GET for each key, and never waits.",
-        &[required("numkeys", Integer), KEYS, HOLD, BIND, WITHTTL]),
+        &[required("numkeys", Integer), KEYS, HOLD, BIND, WITHTTL, DEPTH]),
     command("guard.peek", read::peek, READING, Keys::First(Keys::READ),
         "Returns a value or a NULL marker, and takes no lease.",
         &[KEY]),
@@ -126,6 +126,7 @@ const JITTER: Param = option("JITTER", "duration-or-percent", Text);
 const AHEAD: Param = option("AHEAD", "duration-or-percent", Text);
 const BIND: Param = option("BIND", "bind", Flag);
 const WITHTTL: Param = option("WITHTTL", "withttl", Flag);
+const DEPTH: Param = option("DEPTH", "loaders", Integer);
 const LEASE: Param = option("LEASE", "lease", Block(&[TOKEN, duration("LAG")]));
 const EXPIRY: Param = Param {
     optional: true,

@@ -6,17 +6,13 @@ use super::{
 };
 use crate::{
     engine::{
-        Engine, Key, Ms,
+        Engine, Key, Now,
         answer::Token,
-        entry::{Effect, Found, HEADER_LEN, State},
-        write::{Write, WriteOptions, Written},
+        entry::{Effect, HEADER_LEN, State},
+        write::{LeaseNews, Write, WriteOptions, Written},
     },
-    host::{self, Arg, OpenKey, Server},
-    syntax::{
-        Error, Result,
-        options::{self, MAX_WRITE_BATCH},
-        values::sized,
-    },
+    host::{Arg, OpenKey, Server},
+    syntax::{Error, Result, options, values::sized},
 };
 
 /// The longest string that any server takes.
@@ -51,17 +47,21 @@ fn store(
         // Not the `deny-oom` flag: a refused fill must still answer its waiters.
         memory_full: server.flags().memory_full(),
     };
-    let now = host::command_time();
+    let now = guard.now();
     let key = server.open(arg);
     let (found, _) = decode(key.read());
     if options.lease.is_none() {
         check(write.key.name, &found)?;
     }
     let (written, effect) = guard.engine.write(&write, &found, now);
-    apply(key, effect, value.unwrap_or_default());
-    guard.schedule(server, now);
+    apply(
+        key,
+        effect,
+        value.unwrap_or_default(),
+        guard.engine.limits.eviction,
+    );
     match written {
-        Written::Stored => guard.replies.ok(server.reply()),
+        Written::Stored => _ = server.reply().status(c"OK"),
         Written::Fenced => _ = server.reply().status(c"FENCED"),
         Written::UnknownToken => {
             check(write.key.name, &found)?;
@@ -78,41 +78,28 @@ fn store(
 
 pub fn renew(guard: &mut Guard, server: &mut Server, args: &[Arg]) -> Result<()> {
     let (hold, client) = (options::renew(&args[2..])?, server.client());
-    on_lease(guard, server, args, |engine, key, found, token, now| {
-        engine.renew(key, found, token, hold, client, now)
-    })
+    tend_lease(guard, server, args, LeaseNews::Renew { hold, client })
 }
 
 pub fn release(guard: &mut Guard, server: &mut Server, args: &[Arg]) -> Result<()> {
-    on_lease(guard, server, args, Engine::release)
+    tend_lease(guard, server, args, LeaseNews::Release)
 }
 
 pub fn fail(guard: &mut Guard, server: &mut Server, args: &[Arg]) -> Result<()> {
     let backoff = options::fail(&args[2..])?;
-    on_lease(guard, server, args, |engine, key, found, token, now| {
-        engine.fail(key, found, token, backoff, now)
-    })
+    tend_lease(guard, server, args, LeaseNews::Fail { backoff })
 }
 
-fn on_lease(
-    guard: &mut Guard,
-    server: &mut Server,
-    args: &[Arg],
-    act: impl FnOnce(&mut Engine, Key, &Found, Token, Ms) -> Option<Effect>,
-) -> Result<()> {
-    let key = keyspace::key(server, &args[0])?;
-    let now = host::command_time();
-    let found = server.glance(&args[0], |stored| decode(stored).0);
-    let outcome = act(
-        &mut guard.engine,
-        key,
-        &found,
+fn tend_lease(guard: &mut Guard, server: &mut Server, args: &[Arg], news: LeaseNews) -> Result<()> {
+    let (key, token) = (
+        keyspace::key(server, &args[0])?,
         Token::parse(args[1].as_ref()),
-        now,
     );
-    guard.schedule(server, now);
+    let now = guard.now();
+    let found = server.glance(&args[0], |stored| decode(stored).0);
+    let outcome = guard.engine.tend_lease(key, &found, token, news, now);
     match outcome {
-        Some(effect) => apply_to(server, &args[0], effect),
+        Some(effect) => apply_to(server, &args[0], effect, guard.engine.limits.eviction),
         None => check(key.name, &found)?,
     }
     server
@@ -139,48 +126,43 @@ fn invalidate(
     guard: &mut Guard,
     server: &mut Server,
     args: &[Arg],
-    act: impl Fn(&mut Engine, Key, &OpenKey, Ms) -> Effect,
+    act: impl Fn(&mut Engine, Key, &OpenKey, Now) -> Effect,
 ) -> Result<()> {
-    if args.len() > MAX_WRITE_BATCH {
-        return Err(Error::new(format_args!(
-            "too many keys: {}; the limit is {MAX_WRITE_BATCH}",
-            args.len()
-        )));
-    }
+    options::write_batch("key", args)?;
     // The first key is checked below, still before anything has changed.
     for arg in &args[1..] {
         let name = keyspace::key_name(arg)?;
         server.open(arg).exists().map_err(|_| wrong_type(name))?;
     }
-    let now = host::command_time();
+    let now = guard.now();
     let mut existed = 0;
     for arg in args {
         let key = keyspace::key(server, arg)?;
         let open = server.open(arg);
         existed += u64::from(open.exists().map_err(|_| wrong_type(key.name))?);
         let effect = act(&mut guard.engine, key, &open, now);
-        apply(open, effect, &[]);
+        apply(open, effect, &[], guard.engine.limits.eviction);
     }
-    guard.schedule(server, now);
     server.reply().integer(existed);
     Ok(())
 }
 
 pub fn discard(guard: &mut Guard, server: &mut Server, args: &[Arg]) -> Result<()> {
     let key = keyspace::key(server, &args[0])?;
-    let now = host::command_time();
+    let now = guard.now();
     let open = server.open(&args[0]);
     let (found, value) = decode(open.read());
     check(key.name, &found)?;
-    let holds_it = matches!(found.state(now), State::Fresh | State::Due | State::Stale)
-        && value == args[1].as_ref();
+    let holds_it = matches!(
+        found.state(now.wall),
+        State::Fresh | State::Due | State::Stale
+    ) && value == args[1].as_ref();
     let effect = if holds_it {
         guard.engine.discard(key, now)
     } else {
         Effect::None
     };
-    apply(open, effect, &[]);
-    guard.schedule(server, now);
+    apply(open, effect, &[], guard.engine.limits.eviction);
     server.reply().integer(holds_it.into());
     Ok(())
 }

@@ -2,7 +2,7 @@
 
 use std::rc::Rc;
 
-use super::{Ms, flight::FlightId};
+use super::{ids::FlightId, time::Ms};
 
 /// The value, where there is one, travels beside the answer.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -19,6 +19,11 @@ pub enum Answer {
     Lease(Token),
     /// Ask again after this long.
     Retry(Ms, RetryReason),
+}
+
+impl Answer {
+    /// For a waiter whose load can no longer answer it.
+    pub const ASK_AGAIN: Self = Self::Retry(0, RetryReason::Loading);
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -44,11 +49,11 @@ pub struct Delivery {
     pub value: Option<Rc<[u8]>>,
 }
 
-/// Names one blocked reader. Earlier readers sort first.
+/// Names one blocked reader. Those whose wait ends first sort first.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Ticket {
+    pub(super) deadline: Ms,
     pub(super) serial: u64,
-    pub(super) flight: FlightId,
 }
 
 /// Names one lease. Serials start at random on each node and never repeat.

@@ -10,7 +10,7 @@
 //! | 20..26 | fresh until                         |
 //! | 26..32 | usable until                        |
 
-use super::Ms;
+use super::{ids::Key, time::Ms};
 
 pub const HEADER_LEN: usize = 32;
 pub const FORMAT: u8 = 1;
@@ -46,6 +46,18 @@ impl Header {
             fresh_until: 0,
             usable_until: 0,
         }
+    }
+
+    /// The header of an entry that is stale from now on, unless it has no stale window.
+    pub(super) fn softened(&self, now: Ms) -> Option<Self> {
+        let window = (self.usable_until).saturating_sub(self.fresh_until.max(now));
+        // Not `now`, or a clock that steps back would make it fresh again.
+        (window > 0).then_some(Self {
+            refresh_at: 0,
+            fresh_until: 0,
+            usable_until: now + window,
+            ..*self
+        })
     }
 
     pub fn encode(&self) -> [u8; HEADER_LEN] {
@@ -138,6 +150,11 @@ impl Found {
         }
     }
 
+    /// Whether a load may put its placeholder here.
+    pub(super) fn is_vacant(&self, now: Ms) -> bool {
+        self.state(now) == State::Unusable && !matches!(self, Self::Newer(_) | Self::NotAString)
+    }
+
     pub fn generation(&self) -> Option<u64> {
         match self {
             Self::Entry(header) => Some(header.generation),
@@ -157,6 +174,15 @@ pub enum Effect {
     Restamp(Header, Ms),
     Extend(Ms),
     Delete,
+}
+
+/// The server's keys, as the timer reaches them. A command cannot: a cluster node confines it to
+/// the slot of its own keys.
+pub trait Keyspace {
+    fn look(&mut self, key: Key) -> Found;
+    /// False during a write pause.
+    fn may_write(&self) -> bool;
+    fn apply(&mut self, key: Key, effect: Effect);
 }
 
 #[cfg(test)]

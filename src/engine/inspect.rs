@@ -1,12 +1,14 @@
 //! Views of the engine's state, for `EXPLAIN`, `STATS` and `INFO`.
 
 use super::{
-    Engine, Key, Ms,
+    Engine,
+    answer::Token,
     entry::Found,
-    gate::Verdict,
+    gates::gate::Verdict,
+    ids::{Key, PolicyId},
     pattern::Match,
-    policy::PolicyId,
-    stats::{Counts, Stats},
+    policies::stats::{Counts, Stats},
+    time::{Ms, Now},
 };
 
 pub struct Explanation<'a> {
@@ -38,77 +40,70 @@ pub struct Totals {
     pub counts: Counts,
     pub activity: Activity,
     pub flights: usize,
+    pub markers: usize,
+    /// With their placeholders.
+    pub flight_bytes: usize,
+    /// Flights, markers, the `LAG` table and the places of readers that do not block.
+    pub bookkeeping_bytes: usize,
 }
 
 impl Engine {
-    pub fn explain(&mut self, key: Key, found: &Found, now: Ms) -> Explanation<'_> {
-        let fingerprint = self.fingerprint(key);
-        let gate = self.gates.verdict(key, fingerprint.hash, now);
-        let policy = self.policy_of(key.name);
-        let last = self.flights.last_current(fingerprint);
-        let current = last
-            .map(|id| &self.flights[id])
-            .filter(|flight| found.generation() == Some(flight.generation));
-        let of_key = self.flights.superseded(fingerprint).chain(last);
+    pub fn explain(&mut self, key: Key, found: &Found, now: Now) -> Explanation<'_> {
+        let (fingerprint, policy) = (self.fingerprinter.of(key), self.policies.of(key.name));
+        let progress = self.flights.progress(fingerprint, found, now.steady);
         Explanation {
-            lease_left: current
-                .and_then(|flight| flight.holder)
-                .map_or(0, |lease| lease.ends_at.saturating_sub(now)),
-            backoff_left: current.map_or(0, |flight| flight.backoff_until.saturating_sub(now)),
-            waiters: of_key.map(|id| self.flights[id].waiters.len()).sum(),
-            policy: self.policies.prefix(policy),
-            id_matches: self.id_matches(policy, key.name, now),
-            gate,
-            breaker: self.breaker_state(policy),
+            lease_left: progress.lease_left,
+            backoff_left: progress.backoff_left,
+            waiters: progress.waiters,
+            gate: self.gates.verdict(key, fingerprint, now.steady),
+            policy: self.policies[policy].prefix(),
+            id_matches: self.policies.judge(policy, key.name, now.steady),
+            breaker: self.policies[policy].breaker_state(),
         }
+    }
+
+    /// Whether the token names a lease that has neither ended nor been found to have lapsed.
+    pub fn is_live(&self, token: Token) -> bool {
+        self.flights.is_live(token)
     }
 
     /// A report on every policy, or on the one that governs `prefix`.
-    pub fn reports(&mut self, prefix: Option<&[u8]>, now: Ms) -> Vec<PolicyReport<'_>> {
-        // A load that hangs is the very one that an operator is looking for.
-        while let Some(&id) = self.flights.unranked.first() {
-            self.rank_awaited(id, now);
-        }
-        let mut waiters = vec![0; self.policies.len()];
-        for (_, ticket) in &self.flights.waits {
-            waiters[self.flights[ticket.flight].policy] += 1;
-        }
-        let wanted = match prefix.map(|prefix| self.policy_of(prefix)) {
-            Some(policy) => policy..policy + 1,
-            None => 0..self.policies.len(),
+    pub fn reports(&self, prefix: Option<&[u8]>) -> Vec<PolicyReport<'_>> {
+        let report = |id: PolicyId| {
+            let policy = &self.policies[id];
+            PolicyReport {
+                prefix: policy.prefix(),
+                stats: &policy.stats,
+                activity: Activity {
+                    loading: policy.loading(),
+                    waiters: self.flights.waiters_of(id),
+                    queued: policy.budget.queued(),
+                },
+                breaker: policy.breaker_state(),
+            }
         };
-        let report = |id: PolicyId| PolicyReport {
-            prefix: self.policies.prefix(id),
-            stats: &self.policies[id].stats,
-            activity: Activity {
-                loading: self.policies[id].budget.loading(),
-                waiters: waiters[id],
-                queued: self.policies[id].budget.queue.len(),
-            },
-            breaker: self.breaker_state(id),
-        };
-        wanted.map(report).collect()
+        match prefix {
+            Some(prefix) => vec![report(self.policies.of(prefix))],
+            None => self.policies.ids().map(report).collect(),
+        }
     }
 
     pub fn totals(&self) -> Totals {
-        let mut totals = Totals {
-            counts: self.retired.clone(),
+        let policies = || self.policies.all();
+        Totals {
+            counts: self.policies.total_counts(),
             activity: Activity {
-                waiters: self.flights.waits.len(),
-                ..Activity::default()
+                loading: policies().map(|policy| policy.loading()).sum(),
+                waiters: self.flights.waiters(),
+                queued: policies().map(|policy| policy.budget.queued()).sum(),
             },
             flights: self.flights.len(),
-        };
-        for (_, policy) in self.policies.iter() {
-            totals.counts.add(&policy.stats.counts);
-            totals.activity.loading += policy.budget.loading();
-            totals.activity.queued += policy.budget.queue.len();
+            markers: self.markers.len(),
+            flight_bytes: self.flights.bytes(),
+            bookkeeping_bytes: self.flights.bytes()
+                + self.markers.bytes()
+                + self.recent.bytes()
+                + self.policies.line_bytes(),
         }
-        totals
-    }
-
-    fn breaker_state(&self, policy: PolicyId) -> &'static str {
-        let policy = &self.policies[policy];
-        policy.breaker.state_name(&policy.rules)
     }
 }

@@ -1,135 +1,218 @@
 //! The rules. What a key holds, a request and the time go in; an answer and an effect on the key
 //! come out. Nothing here touches the server or a clock, so it all runs in a simulator.
 //!
-//! A miss writes a *placeholder* with a new *generation* and opens a *flight*: the memory of one
-//! load, with its lease and waiters. The flight is *current* for as long as the key still has
-//! that generation. Whatever deletes or overwrites the key, Guard's command or not, thereby ends
-//! that, and only a current flight's fill is stored.
+//! [`Engine`] only composes these parts. Each keeps its state to itself, and uses only those below.
+//!
+//! | Part | Keeps |
+//! |---|---|
+//! | `flights` | the loads in progress, with their leases, waiters and deadlines |
+//! | [`policies`] | each prefix's rules, budget, breaker and counters |
+//! | `markers` | the NULL markers, oldest first |
+//! | [`gates`] | the Bloom filters of ids that exist |
+//! | `lag`, [`slots`] | when keys were last written, and for which keys that can be known |
+//!
+//! The caller also owes it a timer: after any call that takes a [`Now`], ask [`Engine::next_tick`].
 
 pub mod answer;
-mod breaker;
-mod budget;
 pub mod entry;
-pub mod filter;
-mod flight;
-pub mod gate;
+mod flights;
 pub mod gates;
+pub mod ids;
 pub mod inspect;
-mod jitter;
 mod lag;
-mod lease;
-mod nulls;
+pub mod limits;
+mod markers;
 pub mod pattern;
-pub mod policy;
+pub mod policies;
 mod prefix;
 pub mod read;
-mod schedule;
-pub mod settings;
+mod scrap;
 pub mod slots;
-pub mod stats;
-mod waiters;
+pub mod time;
 pub mod write;
-
-use std::collections::VecDeque;
 
 use rand::{Rng, SeedableRng, rngs::SmallRng};
 
-pub use self::flight::Litter;
 use self::{
-    answer::Delivery,
-    flight::Flights,
-    gate::OpenReason,
-    gates::{Gates, MemoryLimit},
+    answer::{Delivery, Ticket, Token},
+    entry::Keyspace,
+    flights::{Context, Flights},
+    gates::{GateError, Gates, MemoryLimit, filter::Shape, gate::OpenReason},
+    ids::{Fingerprinter, Serials},
     lag::RecentWrites,
-    pattern::Allowance,
-    policy::Policy,
-    prefix::PrefixMap,
-    slots::Cluster,
-    stats::Counts,
+    limits::Limits,
+    markers::Markers,
+    policies::{Declared, Policies, TooManyPolicies, settings::Settings},
+    scrap::Scrap,
+    slots::{SlotSet, Slots, slot_of},
+};
+pub use self::{
+    ids::{ClientId, Key, LoadId},
+    time::{DAY, HOUR, MINUTE, Ms, Now, SECOND},
 };
 
-/// A duration, or a time since the Unix epoch, in milliseconds.
-pub type Ms = u64;
-pub type ClientId = u64;
-
-pub const SECOND: Ms = 1000;
-pub const MINUTE: Ms = 60 * SECOND;
-pub const HOUR: Ms = 60 * MINUTE;
-pub const DAY: Ms = 24 * HOUR;
-
-pub const DEFAULT_MAX_FLIGHTS: usize = 250_000;
-
-#[derive(Clone, Copy, Debug)]
-pub struct Key<'a> {
-    pub db: u32,
-    pub name: &'a [u8],
-}
-
-/// Stands for a key. It has 128 secretly seeded bits, so two keys never share one.
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
-struct Fingerprint {
-    /// Of the name alone, so that `SWAPDB` cannot hide a write from `LAG`.
-    hash: u64,
-    with_db: u64,
-}
+/// About a millisecond's worth of each.
+const MARKERS_PER_TICK: usize = 800;
+const SCRAP_PER_TICK: usize = 8000;
 
 pub struct Engine {
     pub gates: Gates,
-    pub max_flights: usize,
-    policies: PrefixMap<Policy>,
-    matching: Allowance,
-    /// The counts of deleted policies, so that totals never fall.
-    retired: Counts,
+    pub limits: Limits,
     flights: Flights,
-    outbox: VecDeque<Delivery>,
-    recent_writes: RecentWrites,
-    cluster: Option<Box<Cluster>>,
-    serial: u64,
-    hash_seed: u64,
-    rng: SmallRng,
+    policies: Policies,
+    markers: Markers,
+    recent: RecentWrites,
+    slots: Slots,
+    scrap: Scrap,
+    serials: Serials,
+    fingerprinter: Fingerprinter,
 }
 
 impl Engine {
-    pub fn new(seed: u64, memory_limit: fn() -> Option<MemoryLimit>, now: Ms) -> Self {
+    pub fn new(seed: u64, memory_limit: fn() -> Option<MemoryLimit>, now: Now) -> Self {
         let mut rng = SmallRng::seed_from_u64(seed);
-        let mut policies = PrefixMap::default();
-        policies.extend([(Box::default(), Policy::new(rng.random()))]);
+        let fingerprinter = Fingerprinter { seed: rng.random() };
         Self {
-            gates: Gates::new(memory_limit),
-            max_flights: DEFAULT_MAX_FLIGHTS,
-            policies,
-            matching: Allowance::default(),
-            retired: Counts::default(),
+            gates: Gates::new(memory_limit, fingerprinter),
+            limits: Limits::default(),
             flights: Flights::default(),
-            outbox: VecDeque::new(),
-            recent_writes: RecentWrites::new(now),
-            cluster: None,
-            // A random start keeps these apart from those of other nodes and earlier runs.
-            serial: rng.random::<u64>() >> 1,
-            hash_seed: rng.random(),
-            rng,
+            policies: Policies::new(rng.random()),
+            markers: Markers::default(),
+            recent: RecentWrites::new(now.steady),
+            slots: Slots::default(),
+            scrap: Scrap::default(),
+            serials: Serials::new(rng.random()),
+            fingerprinter,
         }
-    }
-
-    /// Forgets what held only while this node saw every write: leases, gates and recent writes.
-    pub fn reset(&mut self, reason: OpenReason, now: Ms) {
-        self.drop_flights();
-        self.gates.open(reason, |_, _| true);
-        self.recent_writes.forget(now);
-    }
-
-    /// A number never used before, for a generation, a lease, a load, a waiter or a build.
-    pub fn next_serial(&mut self) -> u64 {
-        self.serial += 1;
-        self.serial
     }
 
     #[inline]
-    fn fingerprint(&self, key: Key) -> Fingerprint {
-        let bits = xxhash_rust::xxh3::xxh3_128_with_seed(key.name, self.hash_seed);
-        Fingerprint {
-            hash: bits as u64,
-            with_db: (bits >> 64) as u64 ^ u64::from(key.db),
+    fn flights(&mut self, now: Now) -> (&mut Flights, Context<'_>) {
+        let context = Context {
+            policies: &mut self.policies,
+            recent: &self.recent,
+            slots: &self.slots,
+            limits: &self.limits,
+            serials: &self.serials,
+            fingerprinter: self.fingerprinter,
+            now,
+        };
+        (&mut self.flights, context)
+    }
+
+    /// Does some of the work that is due, and ends up to `waits` that have run out.
+    pub fn tick(&mut self, keys: &mut dyn Keyspace, waits: usize, now: Now) {
+        let (flights, cx) = &mut self.flights(now);
+        flights.tick(cx, keys, waits);
+        if keys.may_write() {
+            let max_bytes = self.limits.marker_bytes();
+            (self.markers).sweep(keys, &self.slots, max_bytes, MARKERS_PER_TICK, now.steady);
         }
+        self.gates.tick();
+        self.scrap.free(SCRAP_PER_TICK);
+    }
+
+    /// The steady time at which `tick` must next run. `may_write` is asked only if it matters.
+    pub fn next_tick(&mut self, may_write: impl Fn() -> bool, now: Now) -> Option<Ms> {
+        if self.gates.needs_tick()
+            || !self.scrap.is_empty()
+            || self.markers.needs_sweep(self.limits.marker_bytes()) && may_write()
+        {
+            return Some(now.steady);
+        }
+        let (flights, cx) = &mut self.flights(now);
+        flights.next_tick(cx, may_write)
+    }
+
+    /// Chores with no deadline, for the server's own periodic timer.
+    pub fn tidy(&mut self, now: Now) {
+        self.flights.tidy();
+        self.policies.tidy(now.steady);
+        self.markers.tidy(now.steady);
+        self.gates.expire(now.steady);
+        self.recent.tidy(self.limits.lag_bytes(), now.steady);
+    }
+
+    pub fn next_delivery(&mut self) -> Option<Delivery> {
+        self.flights.next_delivery()
+    }
+
+    /// Forgets a waiter whose connection was closed or unblocked.
+    pub fn cancel(&mut self, ticket: Ticket, now: Now) {
+        let (flights, cx) = &mut self.flights(now);
+        flights.cancel(cx, ticket);
+    }
+
+    /// Takes back a lease that never reached its reader.
+    pub fn withdraw(&mut self, token: Token, now: Now) {
+        let (flights, cx) = &mut self.flights(now);
+        flights.withdraw(cx, token);
+    }
+
+    /// A connection has closed: the leases bound to it lapse, and its others count as abandoned.
+    pub fn disconnect(&mut self, client: ClientId, now: Now) {
+        let (flights, cx) = &mut self.flights(now);
+        flights.disconnect(cx, client);
+    }
+
+    /// The server has dropped a key for want of memory.
+    pub fn evicted(&mut self, key: Key, now: Now) {
+        let key = self.fingerprinter.of(key);
+        self.markers.forget(key);
+        let (flights, cx) = &mut self.flights(now);
+        flights.evict(cx, key);
+    }
+
+    /// Forgets what held only while this node saw every write.
+    pub fn reset(&mut self, reason: OpenReason, now: Now) {
+        self.flights.forget_all(&mut self.scrap);
+        self.policies.forget_loads(&mut self.scrap);
+        self.markers.forget_all(&mut self.scrap);
+        self.gates.open(reason, |_, _| true);
+        self.recent.forget(now.steady);
+    }
+
+    /// Takes in the slots that are `settled` here now, and those that may have been `disturbed`
+    /// since the last call, whatever they look like now.
+    pub fn update_slots(&mut self, settled: SlotSet, disturbed: &SlotSet, now: Now) {
+        if let Some(changed) = self.slots.update(settled, disturbed, now.steady) {
+            self.gates.open_slots(&changed);
+            // The server does not redirect blocked readers, and their fill may now go elsewhere.
+            let (flights, cx) = &mut self.flights(now);
+            flights.dismiss(cx, |key| changed.contains(slot_of(key)));
+        }
+    }
+
+    /// Starts a build, and returns its id.
+    pub fn begin_gate(
+        &mut self,
+        prefix: Key,
+        plan: (Shape, Ms),
+        now: Now,
+    ) -> Result<u64, GateError> {
+        let id = self.serials.next();
+        (self.gates).begin(prefix, id, plan, self.slots.settled(), now.steady)?;
+        Ok(id)
+    }
+
+    pub fn declared_policies(&self) -> impl Iterator<Item = (&[u8], &Settings)> {
+        self.policies.declared()
+    }
+
+    pub fn declared_policy(&self, prefix: &[u8]) -> Option<&Settings> {
+        self.policies.get(prefix)
+    }
+
+    /// Declares the `changed` policies, and keeps those of the others that `keep` accepts.
+    pub fn change_policies(
+        &mut self,
+        changed: Declared,
+        keep: impl Fn(&[u8]) -> bool,
+        now: Now,
+    ) -> Result<(), TooManyPolicies> {
+        self.policies.change(changed, keep)?;
+        let (flights, cx) = &mut self.flights(now);
+        flights.regroup(cx);
+        Ok(())
     }
 }

@@ -16,7 +16,7 @@ use regex_automata::{
     util::start,
 };
 
-use super::Ms;
+use super::time::Ms;
 
 /// Work, in roughly the nanoseconds that it takes. It is counted and not timed, so that a busy
 /// machine gives the same answers.

@@ -5,7 +5,7 @@
 
 use bstr::ByteSlice;
 
-use super::{Engine, Ms};
+use super::time::Ms;
 
 pub const SLOTS: usize = 16384;
 
@@ -62,17 +62,21 @@ impl SlotSet {
     }
 }
 
-pub struct Cluster {
+/// Outside a cluster it is empty, and vouches for every key.
+#[derive(Default)]
+pub(super) struct Slots(Option<Box<Cluster>>);
+
+struct Cluster {
     /// Owned by this node, and not migrating.
-    pub(super) settled: SlotSet,
+    settled: SlotSet,
     changed_at: Vec<Ms>,
 }
 
-impl Engine {
+impl Slots {
     /// Takes in the slots that are `settled` here now, and those that may have been `disturbed`
-    /// since the last call, whatever they look like now.
-    pub fn update_slots(&mut self, settled: SlotSet, disturbed: &SlotSet, now: Ms) {
-        let cluster = self.cluster.get_or_insert_with(|| {
+    /// since the last call, whatever they look like now. Returns those that have changed, if any.
+    pub fn update(&mut self, settled: SlotSet, disturbed: &SlotSet, now: Ms) -> Option<SlotSet> {
+        let cluster = self.0.get_or_insert_with(|| {
             Box::new(Cluster {
                 settled: SlotSet::NONE,
                 changed_at: vec![0; SLOTS],
@@ -81,21 +85,20 @@ impl Engine {
         let changed = SlotSet(std::array::from_fn(|i| {
             (cluster.settled.0[i] ^ settled.0[i]) | disturbed.0[i]
         }));
-        if changed == SlotSet::NONE {
-            return;
-        }
         cluster.settled = settled;
         for slot in changed.iter() {
             cluster.changed_at[slot] = now;
         }
-        self.gates.open_slots(&changed);
-        // The server does not redirect blocked readers, and their fill may now go elsewhere.
-        self.dismiss_waiters(|key| changed.contains(slot_of(key)), now);
+        (changed != SlotSet::NONE).then_some(changed)
+    }
+
+    pub fn settled(&self) -> Option<&SlotSet> {
+        self.0.as_ref().map(|cluster| &cluster.settled)
     }
 
     /// Since when this node has seen every command on the key, as far as slots go.
-    pub(super) fn settled_since(&self, key: &[u8]) -> Option<Ms> {
-        let Some(cluster) = &self.cluster else {
+    pub fn settled_since(&self, key: &[u8]) -> Option<Ms> {
+        let Some(cluster) = &self.0 else {
             return Some(0);
         };
         let slot = slot_of(key);

@@ -1,14 +1,14 @@
-//! Fills, unconditional writes and invalidations.
+//! Fills, the other ends of a lease, unconditional writes and invalidations.
 
 use super::{
-    Engine, Fingerprint, Key, Ms,
+    Engine,
     answer::{Answer, NullReason, Token},
-    entry::{Effect, Found, Header, State},
-    flight::FlightId,
-    lease::Lease,
-    policy::PolicyId,
-    settings::Lifetime,
-    stats::Counter,
+    entry::{Effect, Found, Header, Kind, State},
+    flights::Presented,
+    ids::{ClientId, Fingerprint, Key},
+    markers::NewMarker,
+    policies::{settings::Lifetime, stats::Counter},
+    time::{Ms, Now},
 };
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -27,6 +27,13 @@ pub struct Write<'a> {
     pub memory_full: bool,
 }
 
+impl Write<'_> {
+    fn answer(&self) -> Answer {
+        self.value
+            .map_or(Answer::Null(NullReason::Cached), |_| Answer::Hit)
+    }
+}
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Written {
     Stored,
@@ -36,33 +43,32 @@ pub enum Written {
     NoMemory,
 }
 
-impl Write<'_> {
-    fn answer(&self) -> Answer {
-        self.value
-            .map_or(Answer::Null(NullReason::Cached), |_| Answer::Hit)
-    }
+/// What a holder says of its lease, short of a fill.
+#[derive(Clone, Copy)]
+pub enum LeaseNews {
+    Renew { hold: Option<Ms>, client: ClientId },
+    Release,
+    Fail { backoff: Option<Ms> },
 }
 
 impl Engine {
     /// `GUARD.SETJ` and `GUARD.SETNULL`.
-    pub fn write(&mut self, write: &Write, found: &Found, now: Ms) -> (Written, Effect) {
-        let fingerprint = self.fingerprint(write.key);
-        let policy = self.policy_of(write.key.name);
-        let token = write.options.lease;
-        let lease = token.and_then(|token| self.find_lease(fingerprint, token, found, now));
+    pub fn write(&mut self, write: &Write, found: &Found, now: Now) -> (Written, Effect) {
+        let (key, id) = (write.key, self.fingerprinter.of(write.key));
+        let (flights, cx) = &mut self.flights(now);
+        let presented = (write.options.lease).map(|token| flights.present(cx, id, token, found));
         if write.value.is_some() {
-            if lease.is_some_and(|lease| lease.terms.audit) {
-                self.gates.audit_found(write.key, fingerprint.hash, now);
+            if matches!(&presented, Some(Some(by)) if by.lease.terms.audit) {
+                self.gates.audit_found(key, id, now.steady);
             }
-            self.gates.teach(write.key, fingerprint.hash);
+            self.gates.teach(key, id);
         }
-        let Some(token) = token else {
-            return self.overwrite(write, fingerprint, policy, now);
+        let (written, effect) = match presented {
+            None => return self.overwrite(write, id, now),
+            Some(None) => (Written::UnknownToken, Effect::None),
+            Some(Some(by)) => self.fill(write, id, &by, now),
         };
-        let (written, effect) = match lease {
-            Some(lease) => self.fill(write, found, token, &lease, now),
-            None => (Written::UnknownToken, Effect::None),
-        };
+        let policy = self.policies.of(key.name);
         let counts = &mut self.policies[policy].stats.counts;
         match written {
             Written::Stored => counts[Counter::Fills] += 1,
@@ -72,149 +78,136 @@ impl Engine {
         (written, effect)
     }
 
-    fn overwrite(
+    /// `GUARD.RENEW`, `RELEASE` and `FAIL`. `None` means that the lease is lost.
+    pub fn tend_lease(
         &mut self,
-        write: &Write,
-        fingerprint: Fingerprint,
-        policy: PolicyId,
-        now: Ms,
-    ) -> (Written, Effect) {
-        if write.memory_full {
-            return (Written::NoMemory, Effect::None);
-        }
-        if self.flights.len() > 0 {
-            let current = self.flights.last_current(fingerprint);
-            let of_key: Vec<FlightId> = self
-                .flights
-                .superseded(fingerprint)
-                .chain(current)
-                .collect();
-            for id in of_key {
-                self.answer_waiters(id, write.answer(), write.value);
-            }
-        }
-        self.invalidate(fingerprint, now);
-        let header = self.header_for(write, policy, now);
-        (Written::Stored, Effect::Store(header, header.usable_until))
-    }
-
-    fn fill(
-        &mut self,
-        write: &Write,
+        key: Key,
         found: &Found,
         token: Token,
-        lease: &Lease,
-        now: Ms,
-    ) -> (Written, Effect) {
-        let lag = write.options.lag;
-        if lag > 0 && lease.quiet_for <= lag {
-            // The loader may have missed a write that its waiters have seen acknowledged.
-            return (Written::Fenced, self.give_up(token, found, now));
-        }
-        let id = token.flight;
-        let flight = &self.flights[id];
-        let (policy, current) = (flight.policy, flight.current);
-        let softened = lease.serial < flight.softened_below;
-        if flight
-            .holder
-            .is_some_and(|holder| holder.serial == lease.serial)
-        {
-            self.report(id, lease.load, false, now);
-        }
-        let took = now.saturating_sub(lease.granted_at);
-        let stats = &mut self.policies[policy].stats;
-        stats.load_times.record(took);
-        stats.slowest.offer(write.key, took, u64::max, now);
-
-        let mut header =
-            (current && !write.memory_full).then(|| self.header_for(write, policy, now));
-        if softened {
-            header = header.and_then(|header| soften(&header, now));
-        }
-        let answer = if softened && header.is_some() {
-            Answer::Stale
-        } else {
-            write.answer()
-        };
-        self.answer_waiters(id, answer, write.value);
-        let ended = self.end_flight(id, now);
-        match header {
-            Some(header) => (Written::Stored, Effect::Store(header, header.usable_until)),
-            None if !current => (Written::Fenced, Effect::None),
-            None if write.memory_full => (Written::NoMemory, ended.clean_up(found, now)),
-            // Softened, with no stale window to live in. What the key holds is older still.
-            None => (Written::Fenced, Effect::Delete),
-        }
-    }
-
-    fn header_for(&mut self, write: &Write, policy: PolicyId, now: Ms) -> Header {
-        let generation = self.next_serial();
-        let policy = &mut self.policies[policy];
-        match write.value {
-            Some(_) => policy.value_header(generation, &write.options.lifetime, now),
-            None => policy.null_header(generation, &write.options.lifetime, now),
-        }
-    }
-
-    fn invalidate(&mut self, fingerprint: Fingerprint, now: Ms) {
-        self.recent_writes.note(fingerprint.hash, now);
-        if let Some(id) = self.flights.last_current(fingerprint) {
-            self.supersede(id, now);
+        news: LeaseNews,
+        now: Now,
+    ) -> Option<Effect> {
+        let id = self.fingerprinter.of(key);
+        let (flights, cx) = &mut self.flights(now);
+        let by = (flights.present(cx, id, token, found)).filter(|by| by.is_newest)?;
+        match news {
+            LeaseNews::Renew { hold, client } => flights.renew(cx, &by, hold, client),
+            LeaseNews::Release => Some(flights.release(cx, &by)),
+            LeaseNews::Fail { backoff } => Some(flights.fail(cx, &by, backoff)),
         }
     }
 
     /// `GUARD.DEL` of one key.
-    pub fn delete(&mut self, key: Key, now: Ms) -> Effect {
-        let fingerprint = self.fingerprint(key);
-        self.gates.teach(key, fingerprint.hash);
-        self.invalidate(fingerprint, now);
+    pub fn delete(&mut self, key: Key, now: Now) -> Effect {
+        let id = self.fingerprinter.of(key);
+        self.gates.teach(key, id);
+        self.invalidate(id, None, now);
         Effect::Delete
     }
 
     /// `GUARD.SOFTDEL` of one key.
-    pub fn soft_delete(&mut self, key: Key, found: &Found, now: Ms) -> Effect {
-        let fingerprint = self.fingerprint(key);
-        let flight = self.current_flight(fingerprint, found, now);
-        let effect = match (found, found.state(now)) {
-            (Found::Entry(_), State::Unusable) if flight.is_some() => Effect::None,
-            (Found::Entry(_), State::Stale) => Effect::None,
-            (Found::Entry(header), State::Fresh | State::Due) => match soften(header, now) {
-                Some(soft) => {
-                    let loading_until = flight.map_or(0, |id| self.flights[id].key_expires_at);
-                    Effect::Restamp(soft, soft.usable_until.max(loading_until))
-                }
-                None => return self.delete(key, now),
-            },
+    pub fn soft_delete(&mut self, key: Key, found: &Found, now: Now) -> Effect {
+        let id = self.fingerprinter.of(key);
+        let (flights, cx) = &mut self.flights(now);
+        let loading_until = flights.soften(cx, id, found);
+        let effect = match (found, found.state(now.wall)) {
+            (Found::Entry(_), State::Unusable) if loading_until.is_some() => Effect::None,
+            (Found::Entry(header), State::Stale) if header.fresh_until == 0 => Effect::None,
+            (Found::Entry(header), State::Fresh | State::Due | State::Stale) => {
+                let Some(soft) = header.softened(now.wall) else {
+                    return self.delete(key, now);
+                };
+                Effect::Restamp(soft, soft.usable_until.max(loading_until.unwrap_or(0)))
+            }
             _ => return self.delete(key, now),
         };
-        self.gates.teach(key, fingerprint.hash);
-        self.recent_writes.note(fingerprint.hash, now);
-        if let Some(id) = flight {
-            self.flights[id].softened_below = self.next_serial();
-        }
+        self.gates.teach(key, id);
+        (self.recent).note(id.of_name, self.limits.lag_bytes(), now.steady);
         effect
     }
 
     /// `GUARD.DISCARD`, once the key is known to hold the value. The origin has not changed, so
     /// `LAG` need not hear of it.
-    pub fn discard(&mut self, key: Key, now: Ms) -> Effect {
-        if let Some(id) = self.flights.last_current(self.fingerprint(key)) {
-            self.supersede(id, now);
-        }
+    pub fn discard(&mut self, key: Key, now: Now) -> Effect {
+        let id = self.fingerprinter.of(key);
+        let (flights, cx) = &mut self.flights(now);
+        flights.invalidate(cx, id, None);
         Effect::Delete
     }
-}
 
-/// The header of a fresh entry as it turns stale now, unless it has no stale window.
-fn soften(header: &Header, now: Ms) -> Option<Header> {
-    let window = header
-        .usable_until
-        .checked_sub(header.fresh_until)
-        .filter(|&window| window > 0)?;
-    Some(Header {
-        refresh_at: now,
-        fresh_until: now,
-        usable_until: now + window,
-        ..*header
-    })
+    fn invalidate(&mut self, id: Fingerprint, by: Option<&Write>, now: Now) {
+        (self.recent).note(id.of_name, self.limits.lag_bytes(), now.steady);
+        self.markers.forget(id);
+        let (flights, cx) = &mut self.flights(now);
+        flights.invalidate(cx, id, by.map(|write| (write.answer(), write.value)));
+    }
+
+    fn overwrite(&mut self, write: &Write, id: Fingerprint, now: Now) -> (Written, Effect) {
+        if write.memory_full {
+            return (Written::NoMemory, Effect::None);
+        }
+        self.invalidate(id, Some(write), now);
+        let header = self.header_for(write, now);
+        (Written::Stored, self.store(write.key, id, header, now))
+    }
+
+    fn fill(
+        &mut self,
+        write: &Write,
+        id: Fingerprint,
+        by: &Presented,
+        now: Now,
+    ) -> (Written, Effect) {
+        let lag = write.options.lag;
+        self.recent.remember_for(lag);
+        if !by.lease.has_seen(by.lease.written_at, lag) {
+            let (flights, cx) = &mut self.flights(now);
+            let answer = (write.answer(), write.value);
+            let effect = flights.fill_lagging(cx, write.key, by, lag, answer);
+            return (Written::Fenced, effect);
+        }
+
+        let mut header = (by.is_current && !write.memory_full).then(|| self.header_for(write, now));
+        if by.is_softened {
+            header = header.and_then(|header| header.softened(now.wall));
+        }
+        let answer = match by.is_softened && header.is_some() {
+            true => Answer::Stale,
+            false => write.answer(),
+        };
+        let (flights, cx) = &mut self.flights(now);
+        let clean_up = flights.fill(cx, by, answer, write.value);
+        match header {
+            Some(header) => (Written::Stored, self.store(write.key, id, header, now)),
+            None if !by.is_current => (Written::Fenced, Effect::None),
+            None if write.memory_full => (Written::NoMemory, clean_up),
+            // Softened, with no stale window to live in. What the key holds is older still.
+            None => (Written::Fenced, Effect::Delete),
+        }
+    }
+
+    fn header_for(&mut self, write: &Write, now: Now) -> Header {
+        let kind = write.value.map_or(Kind::Null, |_| Kind::Value);
+        let policy = self.policies.of(write.key.name);
+        self.policies[policy].header(kind, self.serials.next(), &write.options.lifetime, now.wall)
+    }
+
+    /// A marker for which there is no room is as good as stored and evicted.
+    fn store(&mut self, key: Key, fingerprint: Fingerprint, header: Header, now: Now) -> Effect {
+        if header.kind == Kind::Null {
+            let policy = self.policies.of(key.name);
+            let marker = NewMarker {
+                key,
+                fingerprint,
+                generation: header.generation,
+                expires_at: now.steady + (header.usable_until - now.wall),
+                policy,
+                max_nulls: self.policies[policy].rules().max_nulls,
+            };
+            if !self.markers.admit(&marker, self.limits.marker_bytes()) {
+                return Effect::Delete;
+            }
+        }
+        Effect::Store(header, header.usable_until)
+    }
 }

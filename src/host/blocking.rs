@@ -56,7 +56,8 @@ impl Server {
         }
     }
 
-    /// Sends [`Event::Timer`] after `delay` ms; with 0, once the commands at hand have run.
+    /// Sends [`Event::Timer`] after `delay` ms; with 0, once the commands at hand have run. The
+    /// server goes by the wall clock, so a step of that makes the timer early or late.
     pub fn start_timer<M: Module>(&self, delay: u64) -> Timer {
         // SAFETY: the context is live, and the callback takes no data.
         Timer(unsafe {

@@ -2,7 +2,7 @@
 
 use std::{
     any::Any,
-    ffi::c_void,
+    ffi::{c_char, c_void},
     panic::{AssertUnwindSafe, catch_unwind},
     slice,
     sync::atomic::{AtomicU64, Ordering::Relaxed},
@@ -13,11 +13,7 @@ use redis_module::raw::{
     RedisModuleInfoCtx, RedisModuleString, RedisModuleSwapDbInfoV1,
 };
 
-use super::{
-    Arg, Event, Info, Keys, LogLevel, Module, OK, Server,
-    recording::{SPEAKER, dictate},
-    server::log,
-};
+use super::{Arg, Event, Info, Keys, LogLevel, Module, OK, Server, server::log};
 
 static PANICS: AtomicU64 = AtomicU64::new(0);
 
@@ -102,11 +98,7 @@ pub(super) unsafe extern "C" fn on_command<M: Module, const ROW: usize>(
             }
         });
     } else {
-        shield_reply::<M>(&mut server, |server| {
-            if command.name.as_bytes() != SPEAKER.to_bytes() || !dictate(server) {
-                M::command(command, server, args);
-            }
-        });
+        shield_reply::<M>(&mut server, |server| M::command(command, server, args));
     }
     OK
 }
@@ -123,6 +115,7 @@ pub(super) unsafe extern "C" fn on_event<M: Module>(
 ) {
     let event = match (event.id, subevent) {
         (raw::REDISMODULE_EVENT_CRON_LOOP, _) => Event::Cron,
+        (raw::REDISMODULE_EVENT_CONFIG, _) => Event::Configured,
         (
             raw::REDISMODULE_EVENT_CLIENT_CHANGE,
             raw::REDISMODULE_SUBEVENT_CLIENT_CHANGE_DISCONNECTED,
@@ -150,6 +143,17 @@ pub(super) unsafe extern "C" fn on_event<M: Module>(
     };
     // SAFETY: the context is this callback's.
     unsafe { notify::<M>(context, event) }
+}
+
+pub(super) unsafe extern "C" fn on_eviction<M: Module>(
+    context: *mut RedisModuleCtx,
+    _class: i32,
+    _event: *const c_char,
+    key: *mut RedisModuleString,
+) -> i32 {
+    // SAFETY: the context and the key are this callback's.
+    shield::<M, _>(|| M::evicted(&mut unsafe { Server::new(context) }, &Arg(key)));
+    OK
 }
 
 /// Sees every command of a cluster node, so it must be quick to look away.

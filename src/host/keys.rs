@@ -122,9 +122,13 @@ impl OpenKey<'_> {
         unsafe { self.handle.stored() }
     }
 
-    /// Replaces the key with `head` followed by `body`.
-    pub fn store(mut self, head: &[u8], body: &[u8], expires_at: u64) {
+    /// Replaces the key with `head` followed by `body`. `frequency` sets its LFU counter.
+    pub fn store(mut self, head: &[u8], body: &[u8], expires_at: u64, frequency: Option<u8>) {
         self.resize(head.len() + body.len());
+        if let Some(frequency) = frequency {
+            // SAFETY: the handle is open, and the key exists.
+            unsafe { api!(RedisModule_SetLFU)(self.handle.0, frequency.into()) };
+        }
         // SAFETY: the handle is open for writing.
         unsafe { api!(RedisModule_SetAbsExpire)(self.handle.0, expires_at as i64) };
         let context = self.server.context;

@@ -14,7 +14,8 @@ use redis_module::raw::{self, RedisModuleCtx, RedisModuleEvent};
 use super::{
     ERR, LogLevel, Module, OK, Owned, Server, ServerInfo,
     callbacks::{
-        REDIS_SLOT_MIGRATION, VALKEY_SLOT_MIGRATION, on_any_command, on_event, on_info, shield,
+        REDIS_SLOT_MIGRATION, VALKEY_SLOT_MIGRATION, on_any_command, on_event, on_eviction,
+        on_info, shield,
     },
     command, config,
     keys::PXAT,
@@ -161,6 +162,12 @@ fn set_up<M: Module>(server: &Server, args: i32) -> Result<(), String> {
         subscribe(raw::REDISMODULE_EVENT_REPLICATION_ROLE_CHANGED);
         subscribe(raw::REDISMODULE_EVENT_LOADING);
         subscribe(raw::REDISMODULE_EVENT_SWAPDB);
+        subscribe(raw::REDISMODULE_EVENT_CONFIG);
+        api!(RedisModule_SubscribeToKeyspaceEvents)(
+            server.context,
+            raw::REDISMODULE_NOTIFY_EVICTED,
+            Some(on_eviction::<M>),
+        );
         api!(RedisModule_SubscribeToServerEvent)(
             server.context,
             RedisModuleEvent {

@@ -24,7 +24,6 @@ mod info;
 mod keys;
 mod load;
 mod native;
-mod recording;
 mod reply;
 mod scan;
 mod server;
@@ -41,10 +40,9 @@ pub use self::{
     info::{Info, ServerInfo},
     keys::{NotAString, OpenKey, Stored},
     load::{RawContext, is_in_service, load, unload},
-    recording::{Phrase, Recordings},
     reply::Reply,
     scan::Scan,
-    server::{LogLevel, Server, command_time, log, random_seed, time},
+    server::{LogLevel, Server, command_time, log, random_seed, steady_time},
     strings::{Arg, Owned},
 };
 
@@ -63,6 +61,8 @@ pub trait Module: 'static {
     /// since a server is free to look for keys on an I/O thread.
     fn counted_keys(args: &[Arg]) -> usize;
     fn event(server: &mut Server, event: Event);
+    /// The server has dropped a key of the selected database for want of memory.
+    fn evicted(server: &mut Server, key: &Arg);
     /// A client has sent `CLUSTER` with these first arguments. The server may yet refuse it.
     fn cluster_command(args: [&[u8]; 3]);
     fn info(info: &mut Info);
@@ -75,6 +75,8 @@ pub enum Event {
     Timer,
     /// Comes `hz` times a second.
     Cron,
+    /// `CONFIG SET` has changed something.
+    Configured,
     Disconnected(u64),
     /// The server has taken a blocked client back. Its handle must still be answered.
     Unblocked {

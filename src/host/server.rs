@@ -164,18 +164,22 @@ pub(super) fn one_line(text: &str) -> CString {
     CString::new(text.replace(char::is_control, " ")).unwrap_or_default()
 }
 
-/// Unix time in milliseconds.
-pub fn time() -> u64 {
+/// Milliseconds on a clock that never steps.
+#[inline]
+pub fn steady_time() -> u64 {
     // SAFETY: it takes no arguments.
-    unsafe { api!(RedisModule_Milliseconds)() as u64 }
+    unsafe { api!(RedisModule_MonotonicMicroseconds)() / 1000 }
 }
 
-/// The time at which the running command began, which costs less to ask where the server has it.
+/// Unix time in milliseconds: when the running command began, where the server keeps that.
 #[inline]
 pub fn command_time() -> u64 {
-    // SAFETY: the pointer is written only on load, and the function takes no arguments.
+    // SAFETY: the pointers are written only on load, and the functions take no arguments.
     unsafe {
-        raw::RedisModule_CachedMicroseconds.map_or_else(time, |cached| cached() as u64 / 1000)
+        match raw::RedisModule_CachedMicroseconds {
+            Some(cached) => cached() as u64 / 1000,
+            None => api!(RedisModule_Milliseconds)() as u64,
+        }
     }
 }
 

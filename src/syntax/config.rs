@@ -15,8 +15,8 @@ use super::{
     values::{MAX_PREFIX_BYTES, sized},
 };
 use crate::engine::{
-    policy::{Declared, MAX_POLICIES, TooManyPolicies},
-    settings::Settings,
+    policies::settings::Settings,
+    policies::{Declared, MAX_POLICIES, TooManyPolicies},
 };
 
 struct Word {

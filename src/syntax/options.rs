@@ -2,23 +2,27 @@
 
 use super::{
     Error, Result, each_option,
-    values::{self, MAX_LIFE, count, duration, duration_text, probability, span},
+    values::{
+        self, MAX_KEY_BYTES, MAX_LIFE, count, duration, duration_text, probability, sized, span,
+    },
 };
 use crate::engine::{
     DAY, HOUR, Ms, SECOND,
     answer::Token,
-    filter::Shape,
+    gates::filter::Shape,
+    ids::{Depth, MAX_DEPTH},
+    policies::settings::{Lifetime, Span},
     read::ReadOptions,
-    settings::{Lifetime, Span},
     write::WriteOptions,
 };
 
 pub const MAX_READ_BATCH: u64 = 10_000;
-pub const MAX_WRITE_BATCH: usize = 100_000;
+const MAX_WRITE_BATCH: usize = 100_000;
+const MAX_WRITE_BATCH_BYTES: usize = 16 << 20;
 
 #[inline(always)]
 pub fn get(args: &[impl AsRef<[u8]>]) -> Result<ReadOptions> {
-    read(args, &["WAIT", "HOLD", "BIND", "WITHTTL"])
+    read(args, &["WAIT", "HOLD", "BIND", "WITHTTL", "DEPTH"])
 }
 
 /// Splits the arguments of `GUARD.MGET` into keys and options.
@@ -35,7 +39,7 @@ pub fn mget<A: AsRef<[u8]>>(args: &[A]) -> Result<(&[A], ReadOptions)> {
             given.len()
         ))
     })?;
-    Ok((keys, read(options, &["HOLD", "BIND", "WITHTTL"])?))
+    Ok((keys, read(options, &["HOLD", "BIND", "WITHTTL", "DEPTH"])?))
 }
 
 #[inline(always)]
@@ -45,12 +49,33 @@ fn read(args: &[impl AsRef<[u8]>], names: &[&'static str]) -> Result<ReadOptions
         match name {
             "WAIT" => options.wait = duration(name, value, 0..=HOUR)?,
             "HOLD" => options.hold = Some(values::hold(value)?),
+            "DEPTH" => options.depth = count(name, value, 0..=MAX_DEPTH.into())? as Depth,
             "BIND" => options.bind = true,
             _ => options.with_ttl = true,
         }
         Ok(())
     })?;
     Ok(options)
+}
+
+/// Checks the keys of `DEL` or `SOFTDEL`, or the ids of `GATE ADD`.
+pub fn write_batch(what: &str, names: &[impl AsRef<[u8]>]) -> Result<()> {
+    if names.len() > MAX_WRITE_BATCH {
+        return Err(Error::new(format_args!(
+            "too many {what}s: {}; the limit is {MAX_WRITE_BATCH}",
+            names.len()
+        )));
+    }
+    let mut bytes = 0;
+    for name in names {
+        bytes += sized(what, name.as_ref(), MAX_KEY_BYTES)?.len();
+    }
+    if bytes > MAX_WRITE_BATCH_BYTES {
+        return Err(Error::new(format_args!(
+            "the {what}s take {bytes} bytes together; the limit is {MAX_WRITE_BATCH_BYTES}, so send fewer at a time"
+        )));
+    }
+    Ok(())
 }
 
 pub fn setj(args: &[impl AsRef<[u8]>]) -> Result<WriteOptions> {

@@ -8,8 +8,7 @@ use super::{
 };
 use crate::engine::{
     HOUR,
-    policy::{MAX_POLICIES, TooManyPolicies},
-    settings::Settings,
+    policies::{MAX_POLICIES, TooManyPolicies, settings::Settings},
 };
 
 pub const OPTIONS: [&str; 13] = [

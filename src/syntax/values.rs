@@ -3,7 +3,7 @@
 use std::ops::RangeInclusive;
 
 use super::{Error, Quoted, Result};
-use crate::engine::{DAY, HOUR, MINUTE, Ms, SECOND, settings::Span};
+use crate::engine::{DAY, HOUR, MINUTE, Ms, SECOND, policies::settings::Span};
 
 pub const MAX_LIFE: Ms = 3650 * DAY;
 pub const MAX_KEY_BYTES: usize = 64 << 10;

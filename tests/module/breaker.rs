@@ -119,10 +119,7 @@ fn a_release_or_a_disconnect_is_neither_failure_nor_success() {
 #[test]
 fn loads_that_outlast_their_hold_open_it() {
     let guard = with_breaker("1h");
-    guard.run(format!(
-        "GUARD.MGET 20 {} HOLD 1ms",
-        numbered("p:", 0..20).join(" ")
-    ));
+    guard.pipeline((0..20).map(|id| format!("GUARD.GET p:{id} HOLD 1ms")));
     wait_until("the breaker opens", || {
         guard.stat("p:", "breaker") == "open"
     });
@@ -131,8 +128,8 @@ fn loads_that_outlast_their_hold_open_it() {
 #[test]
 fn one_probe_goes_through_and_its_success_closes_the_breaker() {
     let guard = tripped("50ms");
+    guard.ok("GUARD.POLICY SET p: BREAKER 50% COOLDOWN 1h");
     let probe = guard.next_lease("p:probe");
-    let_pass(100);
     assert_eq!(guard.stat("p:", "breaker"), "probing");
     assert_eq!(guard.run("GUARD.GET p:other").retry_reason(), "breaker");
 
@@ -217,4 +214,68 @@ fn the_breaker_stays_open_through_a_change_of_policy_until_it_is_taken_out() {
     assert_eq!(guard.run("GUARD.GET p:new").retry_reason(), "breaker");
     guard.ok("GUARD.POLICY SET p: TTL 1h");
     guard.lease("p:new");
+}
+
+#[test]
+fn a_probe_that_never_ends_is_followed_by_another_after_the_cooldown() {
+    let guard = tripped("50ms");
+    let slow = guard.next_lease("p:slow");
+    guard.next_lease("p:next");
+    guard.fill("p:slow", "v", &slow);
+    assert_eq!(guard.stat("p:", "breaker"), "closed");
+}
+
+#[test]
+fn a_broken_row_that_asks_first_does_not_keep_it_open() {
+    let guard = tripped("50ms");
+    let mut healthy = 100..;
+    wait_until("the breaker closes", || {
+        let key = format!("p:{}", healthy.next().unwrap());
+        let replies = guard.at_once(["GUARD.GET p:broken".into(), format!("GUARD.GET {key}")]);
+        if replies[0][0] == "lease" {
+            guard.ok(format!("GUARD.FAIL p:broken {}", replies[0].token()));
+        }
+        if replies[1][0] == "lease" {
+            guard.fill(&key, "v", &replies[1].token());
+        }
+        guard.stat("p:", "breaker") == "closed"
+    });
+}
+
+fn batch(ids: Range<u32>, options: &str) -> String {
+    let keys = numbered("p:", ids);
+    format!("GUARD.MGET {} {} {options}", keys.len(), keys.join(" "))
+}
+
+#[test]
+fn one_batch_that_is_abandoned_or_fails_counts_once() {
+    let guard = with_breaker("1h");
+    load(&guard, 0..400, FILL);
+    guard.run(batch(1000..1500, "HOLD 1ms"));
+    let leases = guard.run(batch(2000..2500, "HOLD 1h"));
+    let fail = |(id, lease): (u32, &Reply)| format!("GUARD.FAIL p:{id} {}", lease.token());
+    guard.pipeline((2000..).zip(leases.items()).map(fail));
+    wait_until("the leases lapse", || guard.info("guard_loading") == 0);
+    assert_eq!(guard.stat("p:", "breaker"), "closed");
+}
+
+#[test]
+fn twenty_batches_that_fail_open_it() {
+    let guard = with_breaker("1h");
+    guard.pipeline((0..20).map(|n| batch(3 * n..3 * n + 3, "HOLD 1ms")));
+    wait_until("the breaker opens", || {
+        guard.stat("p:", "breaker") == "open"
+    });
+}
+
+#[test]
+fn all_the_leases_that_a_dead_client_leaves_count_once() {
+    let guard = with_breaker("1h");
+    load(&guard, 0..30, FILL);
+    let job = guard.connect();
+    let mut lines = Vec::from_iter((100..200).map(|id| format!("GUARD.GET p:{id} HOLD 1s")));
+    lines.push("QUIT".into());
+    job.pipeline(lines);
+    wait_until("the leases lapse", || guard.info("guard_loading") == 0);
+    assert_eq!(guard.stat("p:", "breaker"), "closed");
 }

@@ -115,15 +115,12 @@ fn a_write_answers_a_queued_reader() {
 }
 
 #[test]
-fn the_queue_moves_past_readers_that_left_or_were_invalidated() {
+fn the_queue_moves_past_a_reader_that_left() {
     let (guard, token) = spent();
-    let [gone, invalidated, last] =
-        ["p:gone", "p:invalidated", "p:last"].map(|key| guard.waiter(key));
+    let [gone, last] = ["p:gone", "p:last"].map(|key| guard.waiter(key));
     drop(gone);
-    wait_until("the reader is gone", || guard.info("guard_waiters") == 2);
-    guard.run("GUARD.DEL p:invalidated");
+    wait_until("the reader is gone", || guard.info("guard_waiters") == 1);
     guard.fill("p:first", "v", &token);
-    assert_eq!(invalidated.read_last(), "retry 0 loading");
     assert_eq!(last.read_last()[0], "lease");
 }
 

@@ -54,7 +54,9 @@ fn memory_is_shown_and_given_back() {
     }
     guard.run("GUARD.GATE DROP p:");
     assert_eq!(guard.info("guard_gate_bytes"), 0);
-    assert!(guard.info("guard_memory_bytes") < module + MB);
+    wait_until("the memory is free", || {
+        guard.info("guard_memory_bytes") < module + MB
+    });
 }
 
 #[test]

@@ -30,21 +30,15 @@ fn a_second_reader_is_told_when_to_retry() {
 }
 
 #[test]
-fn the_retry_hint_follows_measured_load_times() {
-    let guard = Guard::with_policies(&["slow:", "quick:"]);
-    let slow: Vec<String> = (0..20)
-        .map(|id| guard.lease(format!("slow:{id}")))
-        .collect();
-    let_pass(1_500);
-    for (id, token) in slow.iter().enumerate() {
-        guard.fill(&format!("slow:{id}"), "v", token);
-    }
-    let replies = guard.pipeline(["GUARD.GET slow:new", "GUARD.GET slow:new"]);
-    let unmeasured = guard.pipeline(["GUARD.GET quick:new", "GUARD.GET quick:new"]);
-    assert!(
-        replies[1][1].int() > unmeasured[1][1].int(),
-        "{replies:?} {unmeasured:?}"
-    );
+fn the_retry_hint_is_near_the_age_of_its_load_however_slow_others_were() {
+    let guard = Guard::start();
+    let slow = guard.lease("slow");
+    let_pass(400);
+    assert!(guard.run("GUARD.GET slow")[1].int() >= 90);
+    guard.fill("slow", "v", &slow);
+    let replies = guard.at_once(["GUARD.GET k HOLD 1h", "GUARD.GET k", "GUARD.EXPLAIN k"]);
+    let age = HOUR - replies[2]["lease_ms"].int();
+    assert!(replies[1][1].int() <= age.max(5), "{replies:?}");
 }
 
 #[test]

@@ -226,7 +226,6 @@ fn an_invalidated_load_gives_no_further_lease() {
         ("a", "GUARD.DEL a", "GUARD.RELEASE a TOKEN"),
         ("b", "DEL b", "GUARD.RELEASE b TOKEN"),
         ("c", "GUARD.DEL c", "QUIT"),
-        ("d", "DEL d", "QUIT"),
     ] {
         let loader = guard.connect();
         let token = loader.lease(format!("{key} BIND"));

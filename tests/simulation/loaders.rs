@@ -4,8 +4,8 @@ use rand::Rng;
 use redis_guard::engine::{
     MINUTE,
     entry::Effect,
-    settings::{Lifetime, Span},
-    write::{Write, WriteOptions, Written},
+    policies::settings::{Lifetime, Span},
+    write::{LeaseNews, Write, WriteOptions, Written},
 };
 
 use crate::{
@@ -36,17 +36,20 @@ impl World {
     /// Renews, releases or fails.
     fn tend_lease(&mut self, index: usize, action: u32) -> Checked {
         let (now, backoff) = (self.now, self.pick(&[0, 20, 80_000]));
+        let clocks = self.clocks();
         let loader = &mut self.loaders[index];
         let row = &mut self.rows[loader.request.row];
-        let (key, found, token) = (row.key(), row.read(now).0, loader.token);
+        let (key, found, token) = (row.key(), row.stored.read(clocks).0, loader.token);
         let renews = action < 8;
-        let outcome = match action {
-            _ if renews => self
-                .engine
-                .renew(key, &found, token, None, loader.request.client, now),
-            8 => self.engine.release(key, &found, token, now),
-            _ => self.engine.fail(key, &found, token, Some(backoff), now),
+        // On the successor of its connection, if that has closed.
+        let client = self.connections[(loader.request.client % CLIENTS) as usize];
+        let (hold, backoff) = (None, Some(backoff));
+        let news = match action {
+            _ if renews => LeaseNews::Renew { hold, client },
+            8 => LeaseNews::Release,
+            _ => LeaseNews::Fail { backoff },
         };
+        let outcome = self.engine.tend_lease(key, &found, token, news, clocks);
         ensure!(
             outcome.is_some() || !loader.is_live(now),
             "a live lease was lost"
@@ -56,9 +59,10 @@ impl World {
             "an ended lease came back"
         );
         if let Some(effect) = outcome {
-            row.apply(effect, None);
+            row.stored.apply(effect, None);
             if renews {
                 loader.live_until = now + loader.request.hold;
+                loader.request.client = client;
             } else {
                 loader.ended = true;
             }
@@ -87,7 +91,7 @@ impl World {
         } else {
             lag
         };
-        let lifetime = self.any_lifetime();
+        let (lifetime, clocks, crowded) = (self.any_lifetime(), self.clocks(), self.is_crowded());
         let row = &mut self.rows[index];
         // The oldest snapshot that the contract allows. With no lag it is taken after the lease,
         // and so holds every commit of that millisecond that came before it.
@@ -105,9 +109,9 @@ impl World {
         let found = if self.sabotage == Some(Sabotage::NoFence) {
             loader.found
         } else {
-            row.read(now).0
+            row.stored.read(clocks).0
         };
-        let (written, effect) = self.engine.write(&write, &found, now);
+        let (written, effect) = self.engine.write(&write, &found, clocks);
 
         let is_current = loader.epoch == row.epoch;
         let lagged = declared_lag > 0 && loader.quiet_for <= declared_lag;
@@ -119,7 +123,6 @@ impl World {
             written != Written::Stored || !(lagged || loader.ended),
             "a fill that lagged or had ended was stored"
         );
-        let crowded = self.engine.max_flights < 1000;
         let still_known =
             loader.is_live(now) || !crowded && !loader.ended && now < loader.live_until + MINUTE;
         let must_store =
@@ -129,7 +132,7 @@ impl World {
             "a good fill of row {index} was {written:?}"
         );
 
-        row.apply(effect, value.as_deref());
+        row.stored.apply(effect, value.as_deref());
         if written != Written::UnknownToken && !lagged {
             // The first fill wins.
             row.epoch += u64::from(effect != Effect::None);
@@ -141,14 +144,16 @@ impl World {
     }
 
     pub fn disconnect(&mut self) {
-        let (client, now) = (self.rng.random_range(0..CLIENTS), self.now);
+        let slot = self.rng.random_range(0..self.connections.len());
+        let (client, now) = (self.connections[slot], self.now);
+        let clocks = self.clocks();
         self.waiters.retain(|&ticket, request| {
             if request.client == client {
-                self.engine.cancel(ticket, now);
+                self.engine.cancel(ticket, clocks);
             }
             request.client != client
         });
-        self.engine.disconnect(client, now);
+        self.engine.disconnect(client, clocks);
         for loader in self
             .loaders
             .iter_mut()
@@ -156,5 +161,7 @@ impl World {
         {
             loader.live_until = loader.live_until.min(now);
         }
+        // The server never uses a connection's id again.
+        self.connections[slot] += CLIENTS;
     }
 }

@@ -1,8 +1,14 @@
 //! Drives the real rules on a virtual clock, against a model of the origin and of the keyspace,
 //! and checks the guarantees after every step.
 //!
+//! `world` takes random steps, and checks safety. `crowd` runs readers that keep asking, for the
+//! checks of `fairness` and `floods`.
+//!
 //! `GUARD_SEED=n` replays one run, and `GUARD_STEPS=n` sets the steps over all runs.
 
+mod crowd;
+mod fairness;
+mod floods;
 mod loaders;
 mod model;
 mod operators;
@@ -10,7 +16,7 @@ mod readers;
 mod world;
 mod writers;
 
-use std::env;
+use std::{env, ops::Range};
 
 use world::{Sabotage, World};
 
@@ -20,17 +26,21 @@ fn setting(name: &str) -> Option<u64> {
     env::var(name).ok().map(|text| text.parse().expect(name))
 }
 
-#[test]
-fn the_guarantees_hold_after_every_step() {
-    let seeds = match setting("GUARD_SEED") {
+fn seeds() -> Range<u64> {
+    match setting("GUARD_SEED") {
         Some(seed) => seed..seed + 1,
         None => {
             0..setting("GUARD_STEPS")
                 .unwrap_or(200_000)
                 .div_ceil(STEPS_PER_SEED)
         }
-    };
-    let mut counts = redis_guard::engine::stats::Counts::default();
+    }
+}
+
+#[test]
+fn the_guarantees_hold_after_every_step() {
+    let seeds = seeds();
+    let mut counts = redis_guard::engine::policies::stats::Counts::default();
     for seed in seeds.clone() {
         match World::new(seed, None).run(STEPS_PER_SEED) {
             Ok(more) => counts.add(&more),

@@ -1,9 +1,9 @@
 //! What is really true: the origin's rows, the server's keys, and who was promised what.
 
 use redis_guard::engine::{
-    Key, Ms,
+    Key, Ms, Now,
     answer::Token,
-    entry::{Effect, Found},
+    entry::{Effect, Found, Keyspace},
 };
 
 /// Which commands the application uses on a key.
@@ -30,8 +30,7 @@ pub struct Row {
     /// Counts the writes and invalidations of the key, but not its expiry.
     pub epoch: u64,
     pub last_guard_write: Ms,
-    /// The key's bytes and expiry.
-    pub stored: Option<(Vec<u8>, Ms)>,
+    pub stored: Stored,
 }
 
 impl Row {
@@ -66,10 +65,16 @@ impl Row {
             None => self.history[floor..].iter().any(|&(_, exists)| !exists),
         }
     }
+}
 
-    pub fn read(&self, now: Ms) -> (Found, &[u8]) {
-        match &self.stored {
-            Some((bytes, expiry)) if now <= *expiry => Found::decode(bytes),
+/// A key's bytes, and its expiry by the wall clock.
+#[derive(Default)]
+pub struct Stored(pub Option<(Vec<u8>, Ms)>);
+
+impl Stored {
+    pub fn read(&self, now: Now) -> (Found, &[u8]) {
+        match &self.0 {
+            Some((bytes, expiry)) if now.wall <= *expiry => Found::decode(bytes),
             _ => (Found::Missing, &[]),
         }
     }
@@ -78,19 +83,49 @@ impl Row {
         match effect {
             Effect::None => {}
             Effect::Store(header, expiry) => {
-                self.stored = Some((
+                self.0 = Some((
                     [&header.encode()[..], value.unwrap_or_default()].concat(),
                     expiry,
                 ));
             }
             Effect::Restamp(header, expiry) => {
-                let stored = self.stored.as_mut().unwrap();
+                let stored = self.0.as_mut().unwrap();
                 stored.0[..header.encode().len()].copy_from_slice(&header.encode());
                 stored.1 = expiry;
             }
-            Effect::Extend(expiry) => self.stored.as_mut().unwrap().1 = expiry,
-            Effect::Delete => self.stored = None,
+            Effect::Extend(expiry) => self.0.as_mut().unwrap().1 = expiry,
+            Effect::Delete => self.0 = None,
         }
+    }
+}
+
+/// The rows' keys, for the timer.
+pub struct Rows<'a> {
+    pub rows: &'a mut [Row],
+    pub now: Now,
+    pub paused: bool,
+}
+
+impl Rows<'_> {
+    fn stored(&mut self, key: Key) -> &mut Stored {
+        let row = self.rows.iter_mut().find(|row| row.name == key.name);
+        &mut row.unwrap().stored
+    }
+}
+
+impl Keyspace for Rows<'_> {
+    fn look(&mut self, key: Key) -> Found {
+        let now = self.now;
+        self.stored(key).read(now).0
+    }
+
+    fn may_write(&self) -> bool {
+        !self.paused
+    }
+
+    fn apply(&mut self, key: Key, effect: Effect) {
+        assert!(!self.paused || effect == Effect::None, "a write in a pause");
+        self.stored(key).apply(effect, None);
     }
 }
 
@@ -101,6 +136,7 @@ pub struct Request {
     pub client: u64,
     pub hold: Ms,
     pub bind: bool,
+    pub depth: u8,
     pub batch: Option<u64>,
     /// It must not be given anything older.
     pub floor: Version,

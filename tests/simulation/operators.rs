@@ -2,7 +2,7 @@
 
 use rand::Rng;
 use redis_guard::{
-    engine::{Key, filter::Shape, gate::OpenReason},
+    engine::{Key, gates::filter::Shape, gates::gate::OpenReason},
     syntax::policy,
 };
 
@@ -28,12 +28,15 @@ impl World {
             "BREAKER 30% MAXLOADS 8 MAXNULLS 2",
             r"MATCH .*[^7]",
         ]);
-        if options.is_empty() {
-            self.engine.delete_policy(prefix);
-        } else {
-            let settings = policy::parse(&options.split(' ').collect::<Vec<_>>()).unwrap();
-            self.engine.set_policy(prefix, settings).unwrap();
-        }
+        let declared = (!options.is_empty()).then(|| {
+            let settings = policy::parse(&options.split(' ').collect::<Vec<_>>());
+            (prefix.into(), settings.unwrap())
+        });
+        let (changed, now) = (declared.into_iter().collect(), self.clocks());
+        (self
+            .engine
+            .change_policies(changed, |other| other != prefix, now))
+        .unwrap();
     }
 
     pub fn build_gate(&mut self) {
@@ -46,7 +49,10 @@ impl World {
                 },
                 self.pick(&[500, 600_000]),
             );
-            let build = self.engine.begin_gate(GATED, shape, ttl, now).unwrap();
+            let build = self
+                .engine
+                .begin_gate(GATED, (shape, ttl), self.clocks())
+                .unwrap();
             self.scan = Some(Scan { build, next_row: 0 });
             return;
         };
@@ -60,7 +66,7 @@ impl World {
             let rows = self.rows.iter().skip(next_row).take(15);
             let existing = rows.filter(|row| row.value(row.latest()).is_some() && !skips);
             let ids = existing.filter_map(|row| row.name.strip_prefix(GATED.name));
-            if self.engine.add_to_gate(GATED, build, ids, now).is_ok() {
+            if self.engine.gates.add(GATED, build, ids, now).is_ok() {
                 self.scan = Some(Scan {
                     build,
                     next_row: next_row + 15,
@@ -70,7 +76,7 @@ impl World {
     }
 
     pub fn change_role(&mut self) {
-        self.engine.reset(OpenReason::Role, self.now);
+        self.engine.reset(OpenReason::Role, self.clocks());
         self.reset_at = self.now;
         self.loaders
             .iter_mut()

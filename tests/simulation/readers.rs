@@ -1,5 +1,7 @@
 //! Readers, and the checks on what they are told.
 
+use std::collections::BTreeSet;
+
 use rand::Rng;
 use redis_guard::engine::{
     answer::{Answer, NullReason, Token},
@@ -16,7 +18,7 @@ pub const CLIENTS: u64 = 40;
 
 impl World {
     fn idle_client(&mut self) -> Option<u64> {
-        let client = self.rng.random_range(0..CLIENTS);
+        let client = self.connections[self.rng.random_range(0..CLIENTS) as usize];
         self.waiters
             .values()
             .all(|request| request.client != client)
@@ -25,24 +27,26 @@ impl World {
 
     pub fn get(&mut self) -> Checked {
         let wait = self.pick(&[0, 5, 100, 2000, 90_000]);
+        let depth = self.pick(&[0, 0, 0, 1, 2]);
         self.idle_client()
-            .map_or(Ok(()), |client| self.read(client, wait, None))
+            .map_or(Ok(()), |client| self.read(client, wait, depth, None))
     }
 
     pub fn mget(&mut self) -> Checked {
-        let batch = Some(self.engine.next_serial());
+        let batch = Some(self.engine.new_batch());
         self.idle_client().map_or(Ok(()), |client| {
-            (0..4).try_for_each(|_| self.read(client, 0, batch))
+            (0..4).try_for_each(|_| self.read(client, 0, 0, batch))
         })
     }
 
-    fn read(&mut self, client: u64, wait: u64, batch: Option<u64>) -> Checked {
-        let (row, now) = (self.any_row(), self.now);
+    fn read(&mut self, client: u64, wait: u64, depth: u8, batch: Option<u64>) -> Checked {
+        let (row, now, clocks) = (self.any_row(), self.now, self.clocks());
         let request = Request {
             row,
             client,
             hold: self.pick(&[10, 200, 200, 5000, 120_000]),
             bind: self.rng.random(),
+            depth,
             batch,
             floor: self.rows[row].acknowledged,
             deadline: now + wait,
@@ -51,6 +55,7 @@ impl World {
             wait,
             hold: Some(request.hold),
             bind: request.bind,
+            depth,
             with_ttl: false,
             batch,
         };
@@ -59,18 +64,19 @@ impl World {
             on_primary: true,
             may_block: true,
         };
-        let (found, value) = self.rows[row].read(now);
+        let (found, value) = self.rows[row].stored.read(clocks);
         let value = value.to_vec();
-        let read = match self.engine.hit(&self.rows[row].name, &found, now) {
+        let read = match self.engine.hit(&self.rows[row].name, &found, clocks.wall) {
             Some(answer) => Read::Answer(answer),
             None => {
                 let (read, effect) =
                     self.engine
-                        .miss(self.rows[row].key(), &found, &options, || reader, now);
-                self.rows[row].apply(effect, None);
+                        .miss(self.rows[row].key(), &found, &options, || reader, clocks);
+                self.rows[row].stored.apply(effect, None);
                 read
             }
         };
+        self.end_displaced_leases()?;
         match read {
             Read::Answer(answer) => self.receive(request, answer, &value),
             Read::Wait(ticket) => {
@@ -85,6 +91,21 @@ impl World {
             }
             Read::ReadOnly => Err("a primary refused a read".to_owned()),
         }
+    }
+
+    fn end_displaced_leases(&mut self) -> Checked {
+        let is_crowded = self.is_crowded();
+        for loader in &mut self.loaders {
+            if loader.is_live(self.now) && !self.engine.is_live(loader.token) {
+                let is_invalidated = loader.epoch < self.rows[loader.request.row].epoch;
+                ensure!(
+                    is_crowded || is_invalidated,
+                    "a live lease was taken back below the cap"
+                );
+                loader.ended = true;
+            }
+        }
+        Ok(())
     }
 
     pub fn deliver(&mut self) -> Checked {
@@ -148,7 +169,7 @@ impl World {
             request,
             token,
             epoch: row.epoch,
-            found: row.read(self.now).0,
+            found: row.stored.read(self.clocks()).0,
             granted_at: self.now,
             quiet_for: self.now - row.last_guard_write.max(self.reset_at),
             live_until: self.now + request.hold,
@@ -158,10 +179,15 @@ impl World {
         let (policy, loads) = (self.policy_of(request.row), self.loads());
         let max_loads = |prefix| self.engine.declared_policy(prefix)?.max_loads;
         let max = max_loads(policy).or(max_loads(b"")).unwrap_or(u64::MAX);
-        let in_policy = loads.iter().filter(|load| load.0 == policy).count();
+        let outermost: BTreeSet<_> = (self.loaders.iter().enumerate())
+            .filter(|(_, loader)| loader.is_live(self.now) && loader.request.depth == 0)
+            .filter(|(_, loader)| self.policy_of(loader.request.row) == policy)
+            .map(|(index, loader)| loader.request.batch.ok_or(index))
+            .collect();
         ensure!(
-            loads.len() == loads_before || in_policy as u64 <= max,
-            "{in_policy} loads exceed MAXLOADS {max}"
+            loads.len() == loads_before || request.depth > 0 || outermost.len() as u64 <= max,
+            "{} loads exceed MAXLOADS {max}",
+            outermost.len()
         );
         Ok(())
     }

@@ -4,16 +4,17 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use rand::{Rng, SeedableRng, rngs::SmallRng, seq::IndexedRandom};
 use redis_guard::engine::{
-    DAY, Engine, HOUR, Ms,
+    DAY, Engine, HOUR, Ms, Now,
     answer::Ticket,
     entry::{Found, Kind},
     inspect::Activity,
-    stats::Counts,
+    policies::stats::Counts,
 };
 
 use crate::{
-    model::{Loader, Request, Row, Style, Version},
+    model::{Loader, Request, Row, Rows, Stored, Style, Version},
     operators::Scan,
+    readers::CLIENTS,
 };
 
 pub type Checked = Result<(), String>;
@@ -40,11 +41,15 @@ pub enum Sabotage {
 pub struct World {
     pub rng: SmallRng,
     pub sabotage: Option<Sabotage>,
+    /// Steady time.
     pub now: Ms,
+    pub wall_ahead: Ms,
     pub engine: Engine,
     pub memory_full: bool,
+    paused: bool,
     pub reset_at: Ms,
     pub rows: Vec<Row>,
+    pub connections: Vec<u64>,
     pub loaders: Vec<Loader>,
     pub waiters: BTreeMap<Ticket, Request>,
     /// Commits whose invalidation is yet to be sent.
@@ -55,9 +60,13 @@ pub struct World {
 impl World {
     pub fn new(seed: u64, sabotage: Option<Sabotage>) -> Self {
         let mut rng = SmallRng::seed_from_u64(seed);
-        let now = 20_000 * DAY;
-        let mut engine = Engine::new(seed, || None, now);
-        engine.max_flights = *[8, 100_000, 100_000].choose(&mut rng).unwrap();
+        let (now, wall_ahead) = (DAY, 20_000 * DAY);
+        let clocks = Now {
+            steady: now,
+            wall: now + wall_ahead,
+        };
+        let mut engine = Engine::new(seed, || None, clocks);
+        engine.limits.max_flights = *[8, 100_000, 100_000].choose(&mut rng).unwrap();
         // Few keys make races, and many trip the breaker.
         let rows = (0..*[3, 9, 90].choose(&mut rng).unwrap()).map(|id| {
             let (prefix, style) = [
@@ -72,7 +81,7 @@ impl World {
                 acknowledged: 0,
                 epoch: 0,
                 last_guard_write: 0,
-                stored: None,
+                stored: Stored::default(),
             }
         });
         Self {
@@ -80,14 +89,29 @@ impl World {
             rng,
             sabotage,
             now,
+            wall_ahead,
             engine,
             memory_full: false,
+            paused: false,
             reset_at: now,
+            connections: (0..CLIENTS).collect(),
             loaders: Vec::new(),
             waiters: BTreeMap::new(),
             commits: Vec::new(),
             scan: None,
         }
+    }
+
+    pub fn clocks(&self) -> Now {
+        Now {
+            steady: self.now,
+            wall: self.now + self.wall_ahead,
+        }
+    }
+
+    /// At the cap on flights, leases may be taken back.
+    pub fn is_crowded(&self) -> bool {
+        self.engine.limits.max_flights < 1000
     }
 
     pub fn pick<T: Copy>(&mut self, choices: &[T]) -> T {
@@ -103,19 +127,19 @@ impl World {
             self.step()
                 .map_err(|violation| format!("step {step}: {violation}"))?;
         }
-        // The second hour stands in for the periodic timer, which forgets what the first left.
+        // The second pause stands in for the periodic timer, which forgets what the first left.
         self.pass_time(HOUR)?;
-        self.pass_time(HOUR)?;
+        self.pass_time(DAY)?;
         let totals = self.engine.totals();
         ensure!(
             totals.activity == Activity::default()
-                && totals.flights == 0
+                && totals.flights + totals.flight_bytes + totals.markers == 0
                 && self.waiters.is_empty(),
             "left over: {} flights, {:?}",
             totals.flights,
             totals.activity
         );
-        let outlives = |row: &Row| matches!(row.read(self.now).0, Found::Entry(_));
+        let outlives = |row: &Row| matches!(row.stored.read(self.clocks()).0, Found::Entry(_));
         ensure!(!self.rows.iter().any(outlives), "an entry lives forever");
         Ok(totals.counts)
     }
@@ -134,6 +158,13 @@ impl World {
             820..821 => self.change_role(),
             821..835 => self.memory_full = self.rng.random_bool(0.1),
             835..837 => self.pass_time(70_000)?,
+            837..839 => self.step_the_clock_back(),
+            839..840 => self.step_the_clock_forward(),
+            840..850 => {
+                self.paused = true;
+                self.pass_time(300)?;
+                self.paused = false;
+            }
             _ => {
                 let pause = self.pick(&[1, 1, 3, 10, 40, 300]);
                 self.pass_time(pause)?;
@@ -147,31 +178,20 @@ impl World {
     fn pass_time(&mut self, pause: Ms) -> Checked {
         let until = self.now + pause;
         for _ in 0..100_000 {
-            match self.engine.next_tick(self.now).filter(|&at| at <= until) {
+            match self
+                .engine
+                .next_tick(|| !self.paused, self.clocks())
+                .filter(|&at| at <= until)
+            {
                 Some(at) => self.now = self.now.max(at),
                 None if self.now < until => self.now = until,
                 None => return Ok(()),
             }
-            let (rows, now) = (&self.rows, self.now);
+            let now = self.clocks();
             self.engine.tidy(now);
-            self.engine.tick(now, |key| {
-                rows.iter()
-                    .find(|row| row.name == key.name)
-                    .unwrap()
-                    .read(now)
-                    .0
-            });
+            let (rows, paused) = (&mut self.rows[..], self.paused);
+            self.engine.tick(&mut Rows { rows, now, paused }, 128, now);
             self.deliver()?;
-            while let Some(litter) = self.engine.next_litter() {
-                let row = self
-                    .rows
-                    .iter_mut()
-                    .find(|row| row.name == litter.key().name)
-                    .unwrap();
-                if self.engine.should_sweep(&litter, &row.read(now).0, now) {
-                    row.stored = None;
-                }
-            }
         }
         Err("the timer spins".to_owned())
     }
@@ -236,13 +256,13 @@ impl World {
             self.waiters.len()
         );
         ensure!(
-            totals.flights <= self.engine.max_flights,
+            totals.flights <= self.engine.limits.max_flights,
             "{} flights exceed the cap",
             totals.flights
         );
 
         for row in self.rows.iter().filter(|row| row.style != Style::Soft) {
-            if let (Found::Entry(header), value) = row.read(self.now)
+            if let (Found::Entry(header), value) = row.stored.read(self.clocks())
                 && header.kind != Kind::Placeholder
             {
                 let value = (header.kind == Kind::Value).then_some(value);

@@ -34,8 +34,8 @@ pub struct Cluster {
 impl Guard {
     /// Call before relying on the key's slot. Says whether an entry in the key can be trusted.
     #[inline(always)]
-    pub(super) fn confirm_slot(&mut self, server: &Server, key: &[u8], now: Ms) -> bool {
-        self.check_slots_if(server, now, |cluster| {
+    pub(super) fn confirm_slot(&mut self, server: &Server, key: &[u8]) -> bool {
+        self.check_slots_if(server, |cluster| {
             cluster
                 .doubt
                 .slots()
@@ -47,16 +47,14 @@ impl Guard {
     }
 
     /// Call before relying on any slot.
-    pub(super) fn confirm_slots(&mut self, server: &Server, now: Ms) {
-        self.check_slots_if(server, now, |cluster| cluster.doubt.slots().is_some());
+    pub(super) fn confirm_slots(&mut self, server: &Server) {
+        self.check_slots_if(server, |cluster| cluster.doubt.slots().is_some());
     }
 
     pub(super) fn poll_slots(&mut self, server: &Server, now: Ms) {
-        self.check_slots_if(server, now, |cluster| {
+        self.check_slots_if(server, |cluster| {
             cluster.doubt.slots().is_some()
-                || cluster
-                    .checked_at
-                    .is_some_and(|at| now.abs_diff(at) >= POLL_EVERY)
+                || cluster.checked_at.is_some_and(|at| now >= at + POLL_EVERY)
         });
     }
 
@@ -68,27 +66,23 @@ impl Guard {
     }
 
     #[inline(always)]
-    fn check_slots_if(
-        &mut self,
-        server: &Server,
-        now: Ms,
-        in_doubt: impl FnOnce(&Cluster) -> bool,
-    ) {
+    fn check_slots_if(&mut self, server: &Server, in_doubt: impl FnOnce(&Cluster) -> bool) {
         if self
             .cluster
             .as_deref()
             .is_some_and(|cluster| cluster.checked_at.is_none() || in_doubt(cluster))
         {
-            self.check_slots(server, now);
+            self.check_slots(server);
         }
     }
 
     #[cold]
-    fn check_slots(&mut self, server: &Server, now: Ms) {
+    fn check_slots(&mut self, server: &Server) {
+        let now = self.now();
         let Some(cluster) = &mut self.cluster else {
             return;
         };
-        let named = cluster.doubt.resolve(Tally::read(), now);
+        let named = cluster.doubt.resolve(Tally::read(), now.steady);
         let layout = Layout::parse(&server.cluster_nodes());
         let disturbed = if std::mem::take(&mut cluster.all_disturbed) {
             &SlotSet::ALL
@@ -100,7 +94,6 @@ impl Guard {
         cluster
             .stranded
             .update(&named.aborted, &cluster.layout, &layout);
-        (cluster.layout, cluster.checked_at) = (layout, Some(now));
-        self.schedule(server, now);
+        (cluster.layout, cluster.checked_at) = (layout, Some(now.steady));
     }
 }

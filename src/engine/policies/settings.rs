@@ -2,7 +2,10 @@
 
 use std::rc::Rc;
 
-use super::{MINUTE, Ms, SECOND, pattern::Pattern};
+use crate::engine::{
+    pattern::Pattern,
+    time::{MINUTE, Ms, SECOND},
+};
 
 /// A duration, or a share of the TTL.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -2,9 +2,10 @@
 
 use std::ops::{Index, IndexMut};
 
-use super::{
-    Key, MINUTE, Ms,
+use crate::engine::{
     answer::{Answer, NullReason, RetryReason},
+    ids::{Key, OwnedKey},
+    time::{MINUTE, Ms, SECOND},
 };
 
 macro_rules! counters {
@@ -54,7 +55,7 @@ impl Counts {
     }
 
     #[inline]
-    pub(super) fn answered(&mut self, answer: Answer) {
+    pub fn answered(&mut self, answer: Answer) {
         self[match answer {
             Answer::Hit => Counter::Hit,
             Answer::Stale => Counter::Stale,
@@ -93,6 +94,9 @@ pub struct Stats {
     pub most_awaited: Ranking,
 }
 
+/// The longest that a reader is first told to stay away. Later hints can double.
+pub const FIRST_HINT: Ms = 5;
+
 /// A histogram with eight buckets to each doubling, and a moving average for retry hints.
 #[derive(Default)]
 pub struct LoadTimes {
@@ -105,7 +109,7 @@ impl LoadTimes {
     /// The guess before any load was measured.
     const FIRST_GUESS: Ms = 20;
 
-    pub(super) fn record(&mut self, took: Ms) {
+    pub fn record(&mut self, took: Ms) {
         let shift = (took | 8).ilog2() - 3;
         let bucket = shift as usize * 8 + (took >> shift) as usize;
         if self.buckets.len() <= bucket {
@@ -120,9 +124,16 @@ impl LoadTimes {
         );
     }
 
-    pub(super) fn typical(&self) -> Ms {
+    pub fn typical(&self) -> Ms {
         self.recent
             .map_or(Self::FIRST_GUESS, |recent| recent as Ms + 1)
+    }
+
+    /// When to ask again about a load of this age: when such loads usually end, and less often once
+    /// it is overdue. The last loads may have been of other keys, so at most its age again.
+    pub fn hint(&self, age: Ms) -> Ms {
+        let usual_rest = self.typical().saturating_sub(age).max(age / 4);
+        usual_rest.min(age.max(FIRST_HINT)).clamp(1, SECOND)
     }
 
     pub fn percentile(&self, percent: u64) -> Ms {
@@ -142,8 +153,7 @@ impl LoadTimes {
 pub struct Ranking(Vec<Ranked>);
 
 struct Ranked {
-    db: u32,
-    key: Box<[u8]>,
+    key: OwnedKey,
     score: u64,
     until: Ms,
 }
@@ -151,40 +161,35 @@ struct Ranked {
 impl Ranking {
     const KEYS: usize = 10;
     const MEMORY: Ms = 5 * MINUTE;
+    /// Longer keys are left out, to bound the memory of thousands of rankings.
+    const MAX_KEY_BYTES: usize = 1024;
 
-    /// Offers a key. If it is ranked already, `merge` combines its two scores.
-    pub(super) fn offer(&mut self, key: Key, score: u64, merge: fn(u64, u64) -> u64, now: Ms) {
-        if score == 0 {
-            return;
+    /// Offers a key, and says whether it is ranked. If it was already, `merge` combines its scores.
+    pub fn offer(&mut self, key: Key, score: u64, merge: fn(u64, u64) -> u64, now: Ms) -> bool {
+        if score == 0 || key.name.len() > Self::MAX_KEY_BYTES {
+            return false;
         }
         self.0.retain(|ranked| now < ranked.until);
-        if let Some(ranked) = self
-            .0
-            .iter_mut()
-            .find(|ranked| ranked.db == key.db && *ranked.key == *key.name)
-        {
+        let is_beaten = |last: &Ranked| last.score < score;
+        if let Some(ranked) = self.0.iter_mut().find(|ranked| ranked.key.get() == key) {
             ranked.score = merge(ranked.score, score);
-        } else if self
-            .0
-            .get(Self::KEYS - 1)
-            .is_none_or(|last| last.score < score)
-        {
+        } else if self.0.get(Self::KEYS - 1).is_none_or(is_beaten) {
             self.0.truncate(Self::KEYS - 1);
             self.0.push(Ranked {
-                db: key.db,
-                key: key.name.into(),
+                key: OwnedKey::new(key),
                 score,
                 until: now + Self::MEMORY,
             });
         } else {
-            return;
+            return false;
         }
         self.0.sort_by_key(|ranked| std::cmp::Reverse(ranked.score));
+        true
     }
 
     pub fn keys(&self, now: Ms) -> impl Iterator<Item = (&[u8], u64)> {
         let recent = self.0.iter().filter(move |ranked| now < ranked.until);
-        recent.map(|ranked| (&*ranked.key, ranked.score))
+        recent.map(|ranked| (ranked.key.get().name, ranked.score))
     }
 }
 
@@ -200,5 +205,13 @@ mod tests {
         assert_eq!(times.percentile(1), 10);
         assert!((500..563).contains(&times.percentile(50)));
         assert_eq!(times.percentile(100), 1000);
+    }
+
+    #[test]
+    fn a_hint_follows_the_age_of_its_own_load() {
+        let mut times = LoadTimes::default();
+        times.record(2000);
+        let hints = [0, 5, 40, 1500, 3000, 9000].map(|age| times.hint(age));
+        assert_eq!(hints, [5, 5, 40, 501, 750, 1000]);
     }
 }

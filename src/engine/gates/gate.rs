@@ -3,15 +3,14 @@
 //! A filter that lacks a real id turns a row into "not found". So whenever one may have been
 //! lost, the filter is thrown away and the gate stands open.
 
-use super::{
-    MINUTE, Ms, SECOND,
-    filter::Filter,
+use super::{audit::Audits, filter::Filter};
+use crate::engine::{
     slots::{SLOTS, SlotSet, slot_of},
+    time::{MINUTE, Ms},
 };
 
 /// A build that gets no id for this long is taken for dead.
 pub const BUILD_TIMEOUT: Ms = 5 * MINUTE;
-const AUDIT_EVERY: u64 = 100;
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub enum OpenReason {
@@ -74,9 +73,7 @@ pub struct Gate {
     pub building: Option<Build>,
     /// Why nothing is sealed, when nothing is.
     pub reason: OpenReason,
-    pub rejections: u64,
-    pub audits: u64,
-    next_audit_at: Ms,
+    pub audits: Audits,
 }
 
 impl Gate {
@@ -96,18 +93,6 @@ impl Gate {
         }
     }
 
-    /// Counts a rejection, and says whether it should go through as an audit.
-    #[inline]
-    pub(super) fn count_rejection(&mut self, now: Ms) -> bool {
-        self.rejections += 1;
-        self.rejections.is_multiple_of(AUDIT_EVERY) && now >= self.next_audit_at
-    }
-
-    pub(super) fn count_audit(&mut self, now: Ms) {
-        self.audits += 1;
-        self.next_audit_at = now + SECOND;
-    }
-
     /// Adds an id to both filters, and says whether either now wants to grow.
     pub(super) fn teach(&mut self, hash: u64) -> bool {
         self.filters().fold(false, |full, filter| {
@@ -123,16 +108,16 @@ impl Gate {
             .map(|build| &mut build.filter)
     }
 
+    pub(super) fn builds(&self) -> impl Iterator<Item = &Build> {
+        self.sealed.iter().chain(&self.building)
+    }
+
     /// Its first build came to nothing.
     pub(super) fn was_never_built(&self) -> bool {
         self.sealed.is_none() && self.building.is_none() && self.reason == OpenReason::Unsealed
     }
 
     pub fn bytes(&self) -> u64 {
-        self.sealed
-            .iter()
-            .chain(&self.building)
-            .map(|build| build.filter.bytes())
-            .sum()
+        self.builds().map(|build| build.filter.bytes()).sum()
     }
 }

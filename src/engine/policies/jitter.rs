@@ -1,6 +1,6 @@
 //! Jitter that is even, not just random.
 
-use super::Ms;
+use crate::engine::time::Ms;
 
 /// Steps round a circle by the golden ratio, so each point falls in the widest gap left. Any run
 /// of writes then covers the window evenly, where random draws would clump.

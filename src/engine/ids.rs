@@ -1,0 +1,83 @@
+//! The names that the parts of the engine have for things.
+
+use std::cell::Cell;
+
+pub type ClientId = u64;
+pub(super) type FlightId = u32;
+/// Names one query to the origin. The leases of one `MGET` share theirs.
+pub type LoadId = u64;
+/// Stays the same for as long as its prefix is declared, or a flight counts against it.
+pub(super) type PolicyId = usize;
+/// A place in a queue. Lower goes first.
+pub(super) type Turn = u64;
+/// How many loaders a reader is inside.
+pub type Depth = u8;
+
+pub const MAX_DEPTH: Depth = 16;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Key<'a> {
+    pub db: u32,
+    pub name: &'a [u8],
+}
+
+pub(super) struct OwnedKey {
+    db: u32,
+    name: Box<[u8]>,
+}
+
+impl OwnedKey {
+    pub fn new(key: Key) -> Self {
+        Self {
+            db: key.db,
+            name: key.name.into(),
+        }
+    }
+
+    pub fn get(&self) -> Key<'_> {
+        Key {
+            db: self.db,
+            name: &self.name,
+        }
+    }
+}
+
+/// Stands for a key. It has 128 secretly seeded bits, so two keys never share one.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) struct Fingerprint {
+    /// Enough by itself where a rare collision costs only time.
+    pub short: u64,
+    /// Of the name alone, so that `SWAPDB` cannot hide a write from `LAG`.
+    pub of_name: u64,
+}
+
+#[derive(Clone, Copy)]
+pub(super) struct Fingerprinter {
+    pub seed: u64,
+}
+
+impl Fingerprinter {
+    #[inline]
+    pub fn of(self, key: Key) -> Fingerprint {
+        let bits = xxhash_rust::xxh3::xxh3_128_with_seed(key.name, self.seed);
+        Fingerprint {
+            short: (bits >> 64) as u64 ^ u64::from(key.db),
+            of_name: bits as u64,
+        }
+    }
+}
+
+/// Numbers that rise and never repeat: generations, leases, loads, turns, tickets and builds.
+pub(super) struct Serials(Cell<u64>);
+
+impl Serials {
+    /// A random start keeps these apart from those of other nodes and earlier runs.
+    pub fn new(seed: u64) -> Self {
+        Self(Cell::new(seed >> 1))
+    }
+
+    pub fn next(&self) -> u64 {
+        self.0.set(self.0.get() + 1);
+        self.0.get()
+    }
+}
