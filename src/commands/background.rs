@@ -82,7 +82,9 @@ impl Guard {
         if let Some(alarm) = replaced {
             server.stop_timer(alarm.timer);
         }
-        let timer = server.start_timer::<Self>(due.saturating_sub(host::steady_time()));
+        let now = host::steady_time();
+        let due = due.max(now);
+        let timer = server.start_timer::<Self>(due - now);
         self.alarm = Some(Alarm {
             due,
             due_by_wall: self.now().wall_at(due),

@@ -18,6 +18,10 @@ use crate::{
     syntax::{Error, Quoted, Result, options},
 };
 
+// A batch must not stall the server. Its keys past either limit are told to ask again.
+const LEASES_PER_BATCH: usize = 3000;
+const KEY_BYTES_PER_BATCH: usize = 2 << 20;
+
 /// A key as a reader found it.
 struct Lookup<'a> {
     arg: &'a Arg,
@@ -29,12 +33,12 @@ struct Lookup<'a> {
 pub fn get(guard: &mut Guard, server: &mut Server, args: &[Arg]) -> Result<()> {
     let options = options::get(&args[1..])?;
     let wall = host::command_time();
-    let lookup = guard.look_up(server, &args[0], wall)?;
+    let lookup = guard.look_up(server, &args[0], key_name(&args[0])?, wall)?;
     if let Some(answer) = guard.engine.hit(lookup.name, &lookup.found, wall) {
         guard.send(server, answer, &lookup, &options, wall);
         return Ok(());
     }
-    let (read, effect) = guard.miss(server, &lookup, &options, wall);
+    let (read, effect) = guard.miss(server, &lookup, &options, true, wall);
     match read {
         Read::Answer(answer) => guard.send(server, answer, &lookup, &options, wall),
         Read::Wait(ticket) => guard
@@ -53,11 +57,16 @@ pub fn mget(guard: &mut Guard, server: &mut Server, args: &[Arg]) -> Result<()> 
 
     // Every key is checked before any is leased, so that an error changes nothing.
     let mut lookups = Vec::with_capacity(keys.len());
+    let mut key_bytes = 0;
     for arg in keys {
-        let lookup = guard.look_up(server, arg, wall)?;
-        // Starts fetching the rest of a short value from memory, well before it is copied.
-        std::hint::black_box([lookup.value.get(64).copied(), lookup.value.last().copied()]);
-        lookups.push(lookup);
+        let name = key_name(arg)?;
+        key_bytes += name.len();
+        if key_bytes <= KEY_BYTES_PER_BATCH {
+            let lookup = guard.look_up(server, arg, name, wall)?;
+            // Starts fetching the rest of a short value from memory, well before it is copied.
+            std::hint::black_box([lookup.value.get(64).copied(), lookup.value.last().copied()]);
+            lookups.push(lookup);
+        }
     }
     let unusable = lookups
         .iter()
@@ -67,30 +76,40 @@ pub fn mget(guard: &mut Guard, server: &mut Server, args: &[Arg]) -> Result<()> 
     }
 
     // Writes wait until the values, which are read in place, have been sent.
-    let mut effects = Vec::new();
+    let (mut effects, mut leases) = (Vec::new(), 0);
     let mut placeholders: HashMap<&[u8], Found> = HashMap::default();
     server.reply().array(keys.len());
-    for (lookup, arg) in lookups.iter_mut().zip(keys) {
-        let answer = guard
-            .engine
-            .hit(lookup.name, &lookup.found, wall)
-            .unwrap_or_else(|| {
-                // A key that is named twice must meet its own placeholder.
-                lookup.found = *placeholders.get(lookup.name).unwrap_or(&lookup.found);
-                let (Read::Answer(answer), effect) = guard.miss(server, lookup, &options, wall)
-                else {
-                    unreachable!("a batch never waits, and a replica has been refused");
-                };
-                if let Effect::Store(header, _) = effect {
-                    placeholders.insert(lookup.name, Found::Entry(header));
-                }
-                effects.extend((effect != Effect::None).then_some((arg, effect)));
-                answer
-            });
+    for (position, lookup) in lookups.iter_mut().enumerate() {
+        let hit = guard.engine.hit(lookup.name, &lookup.found, wall);
+        let answer = hit.unwrap_or_else(|| {
+            // A key that is named twice must meet its own placeholder.
+            lookup.found = *placeholders.get(lookup.name).unwrap_or(&lookup.found);
+            let may_lease = leases < LEASES_PER_BATCH;
+            let (Read::Answer(answer), effect) =
+                guard.miss(server, lookup, &options, may_lease, wall)
+            else {
+                unreachable!("a batch never waits, and a replica has been refused");
+            };
+            leases += usize::from(matches!(answer, Answer::Lease(_) | Answer::Refresh(_)));
+            if let Effect::Store(header, _) = effect {
+                placeholders.insert(lookup.name, Found::Entry(header));
+            }
+            effects.extend((effect != Effect::None).then_some((position, effect)));
+            answer
+        });
         guard.send(server, answer, lookup, &options, wall);
     }
-    for (arg, effect) in effects {
-        apply_to(server, arg, effect, guard.engine.limits.eviction);
+    for arg in &keys[lookups.len()..] {
+        let answer = guard.engine.put_off(arg.as_ref());
+        replies::answer(server.reply(), answer, &[], None);
+    }
+    for (position, effect) in effects {
+        apply_to(
+            server,
+            &keys[position],
+            effect,
+            guard.engine.limits.eviction,
+        );
     }
     Ok(())
 }
@@ -98,7 +117,7 @@ pub fn mget(guard: &mut Guard, server: &mut Server, args: &[Arg]) -> Result<()> 
 pub fn peek(guard: &mut Guard, server: &mut Server, args: &[Arg]) -> Result<()> {
     let key = keyspace::key(server, &args[0])?;
     let wall = host::command_time();
-    let lookup = guard.look_up(server, &args[0], wall)?;
+    let lookup = guard.look_up(server, &args[0], key.name, wall)?;
     let now = guard.now_at(wall);
     match guard.engine.peek(key, &lookup.found, now) {
         Some(answer) => replies::answer(server.reply(), answer, lookup.value, None),
@@ -109,8 +128,13 @@ pub fn peek(guard: &mut Guard, server: &mut Server, args: &[Arg]) -> Result<()> 
 
 impl Guard {
     #[inline(always)]
-    fn look_up<'a>(&mut self, server: &'a Server, arg: &'a Arg, wall: Ms) -> Result<Lookup<'a>> {
-        let name = key_name(arg)?;
+    fn look_up<'a>(
+        &mut self,
+        server: &'a Server,
+        arg: &'a Arg,
+        name: &'a [u8],
+        wall: Ms,
+    ) -> Result<Lookup<'a>> {
         let trusted = self.confirm_slot(server, name);
         let (mut found, value) = decode(server.read(arg));
         check(name, &found)?;
@@ -131,6 +155,7 @@ impl Guard {
         server: &Server,
         lookup: &Lookup,
         options: &ReadOptions,
+        may_lease: bool,
         wall: Ms,
     ) -> (Read, Effect) {
         let key = Key {
@@ -141,6 +166,7 @@ impl Guard {
             client: server.client(),
             on_primary: server.flags().is_primary(),
             may_block: options.wait > 0 && server.may_block(),
+            may_lease,
         };
         let now = self.now_at(wall);
         self.engine.miss(key, &lookup.found, options, reader, now)

@@ -21,7 +21,7 @@ const BYTES_PER_ANSWER: usize = 32 << 10;
 /// The slowest that a server sends answers and runs the commands that follow them.
 const ANSWERS_PER_MS: usize = 40;
 /// A timer that is later than this, and not for its own answers, has met slow commands.
-const ON_TIME: Ms = 4;
+const ON_TIME: Ms = 8;
 const CATCH_UP_PER_MS: usize = 500;
 
 #[derive(Default)]

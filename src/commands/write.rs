@@ -6,12 +6,11 @@ use super::{
 };
 use crate::{
     engine::{
-        Engine, Key, Now,
         answer::Token,
-        entry::{Effect, HEADER_LEN, State},
+        entry::{Effect, Found, HEADER_LEN, State},
         write::{LeaseNews, Write, WriteOptions, Written},
     },
-    host::{Arg, OpenKey, Server},
+    host::{Arg, Server},
     syntax::{Error, Result, options, values::sized},
 };
 
@@ -108,42 +107,43 @@ fn tend_lease(guard: &mut Guard, server: &mut Server, args: &[Arg], news: LeaseN
     Ok(())
 }
 
+/// An entry of a newer format is removed like any other: an invalidation need not read it, and
+/// must not fail while a downgrade or a rolling upgrade is under way.
 pub fn del(guard: &mut Guard, server: &mut Server, args: &[Arg]) -> Result<()> {
-    invalidate(guard, server, args, |engine, key, _, now| {
-        engine.delete(key, now)
-    })
+    check_strings(server, args)?;
+    let now = guard.now();
+    for arg in args {
+        _ = guard.engine.delete(keyspace::key(server, arg)?, now);
+    }
+    let existed = server.delete_all(args);
+    server.reply().integer(existed as u64);
+    Ok(())
 }
 
 pub fn softdel(guard: &mut Guard, server: &mut Server, args: &[Arg]) -> Result<()> {
-    invalidate(guard, server, args, |engine, key, open, now| {
-        engine.soft_delete(key, &decode(open.read()).0, now)
-    })
-}
-
-/// An entry of a newer format is removed like any other: an invalidation need not read it, and
-/// must not fail while a downgrade or a rolling upgrade is under way.
-fn invalidate(
-    guard: &mut Guard,
-    server: &mut Server,
-    args: &[Arg],
-    act: impl Fn(&mut Engine, Key, &OpenKey, Now) -> Effect,
-) -> Result<()> {
-    options::write_batch("key", args)?;
-    // The first key is checked below, still before anything has changed.
-    for arg in &args[1..] {
-        let name = keyspace::key_name(arg)?;
-        server.open(arg).exists().map_err(|_| wrong_type(name))?;
-    }
-    let now = guard.now();
-    let mut existed = 0;
+    check_strings(server, args)?;
+    let (now, mut existed) = (guard.now(), 0);
     for arg in args {
         let key = keyspace::key(server, arg)?;
         let open = server.open(arg);
-        existed += u64::from(open.exists().map_err(|_| wrong_type(key.name))?);
-        let effect = act(&mut guard.engine, key, &open, now);
+        let (found, _) = decode(open.read());
+        existed += u64::from(found != Found::Missing);
+        let effect = guard.engine.soft_delete(key, &found, now);
         apply(open, effect, &[], guard.engine.limits.eviction);
     }
     server.reply().integer(existed);
+    Ok(())
+}
+
+/// Before anything changes.
+fn check_strings(server: &mut Server, keys: &[Arg]) -> Result<()> {
+    options::write_batch("key", keys)?;
+    for arg in keys {
+        server
+            .open(arg)
+            .exists()
+            .map_err(|_| wrong_type(arg.as_ref()))?;
+    }
     Ok(())
 }
 

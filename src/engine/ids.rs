@@ -43,7 +43,7 @@ impl OwnedKey {
 }
 
 /// Stands for a key. It has 128 secretly seeded bits, so two keys never share one.
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub(super) struct Fingerprint {
     /// Enough by itself where a rare collision costs only time.
     pub short: u64,

@@ -28,6 +28,8 @@ pub struct Reader {
     pub client: ClientId,
     pub on_primary: bool,
     pub may_block: bool,
+    /// False for the rest of a batch that has all the leases that one command may take.
+    pub may_lease: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -38,6 +40,8 @@ pub enum Read {
     /// Only a primary can answer.
     ReadOnly,
 }
+
+const PUT_OFF: Answer = Answer::Retry(1, RetryReason::Limit);
 
 impl Engine {
     /// Answers a read that needs nothing but the entry. Otherwise, call `miss`.
@@ -89,6 +93,9 @@ impl Engine {
         if !reader.on_primary {
             return self.say(policy, fallback);
         }
+        if !reader.may_lease {
+            return self.say(policy, fallback.or(Some(PUT_OFF)));
+        }
 
         let request = Request {
             key,
@@ -118,6 +125,12 @@ impl Engine {
             }
         };
         (self.say(policy, Some(answer)).0, effect)
+    }
+
+    /// Answers a key that its batch had no time to look up.
+    pub fn put_off(&mut self, key: &[u8]) -> Answer {
+        _ = self.say(self.policies.of(key), Some(PUT_OFF));
+        PUT_OFF
     }
 
     /// For the options of one `MGET`.

@@ -2,7 +2,7 @@
 
 use std::{ffi::CStr, slice};
 
-use redis_module::raw::{self, RedisModuleKey};
+use redis_module::raw::{self, RedisModuleKey, RedisModuleString};
 
 use super::{Arg, Global, OK, Owned, Server, native};
 
@@ -93,6 +93,32 @@ impl Server {
             server: self,
             name,
         }
+    }
+
+    /// Deletes the keys, replicates that as one command, and says how many existed.
+    pub fn delete_all(&mut self, names: &[Arg]) -> usize {
+        let deleted = names.iter().filter(|name| self.open(name).delete_here());
+        let deleted: Vec<_> = deleted.map(|name| name.0).collect();
+        if !deleted.is_empty() {
+            self.replicate_deletion(&deleted);
+        }
+        deleted.len()
+    }
+
+    fn replicate_deletion(&self, names: &[*mut RedisModuleString]) {
+        _ = native::DEL_OR_UNLINK.iter().any(|command| {
+            let (format, len) = (c"v".as_ptr(), names.len());
+            // SAFETY: the context and the names are live, and the format takes an array and its length.
+            unsafe {
+                api!(RedisModule_Replicate)(
+                    self.context,
+                    command.as_ptr(),
+                    format,
+                    names.as_ptr(),
+                    len,
+                ) == OK
+            }
+        });
     }
 }
 
@@ -224,18 +250,21 @@ impl OpenKey<'_> {
     }
 
     pub fn delete(self) {
-        if matches!(self.exists(), Ok(false)) {
-            return;
+        let (server, name) = (self.server, self.name.0);
+        if self.delete_here() {
+            server.replicate_deletion(&[name]);
         }
-        // SAFETY: the handle is open for writing, and the format names the one argument's type.
-        unsafe {
-            api!(RedisModule_DeleteKey)(self.handle.0);
-            _ = native::DEL_OR_UNLINK.iter().any(|command| {
-                let (context, name) = (self.server.context, self.name.0);
-                api!(RedisModule_Replicate)(context, command.as_ptr(), c"s".as_ptr(), name) == OK
-            });
+    }
+
+    /// Says whether the key existed. The caller replicates that.
+    fn delete_here(self) -> bool {
+        let existed = !matches!(self.exists(), Ok(false));
+        if existed {
+            // SAFETY: the handle is open for writing.
+            unsafe { api!(RedisModule_DeleteKey)(self.handle.0) };
+            self.changed(raw::REDISMODULE_NOTIFY_GENERIC, c"del");
         }
-        self.changed(raw::REDISMODULE_NOTIFY_GENERIC, c"del");
+        existed
     }
 
     /// Tells watchers, tracking clients and subscribers.

@@ -78,11 +78,28 @@ fn a_token_fills_only_its_own_key() {
 }
 
 #[test]
-fn the_largest_batch_is_served() {
+fn the_largest_batch_gets_all_its_hits_and_its_leases_in_parts() {
     let guard = Guard::start();
-    let reply = guard.run(format!(
-        "GUARD.MGET 10000 {}",
-        numbered("k", 0..10_000).join(" ")
-    ));
-    assert_eq!(count(reply.items(), "lease"), 10_000);
+    let mut missing = numbered("k", 0..10_000);
+    let whole = format!("GUARD.MGET 10000 {}", missing.join(" "));
+    for leases in [3000, 3000, 3000, 1000] {
+        let reply = guard.run(&whole);
+        assert_eq!(count(reply.items(), "lease"), leases);
+        let leased = reply.items().iter().filter(|reply| reply[0] == "lease");
+        let fill =
+            |(key, lease): (_, &Reply)| format!("GUARD.SETJ {key} v LEASE {}", lease.token());
+        guard.pipeline(missing.drain(..leases).zip(leased).map(fill));
+        assert_eq!(count(reply.items(), "retry"), missing.len());
+    }
+    assert_eq!(count(guard.run(&whole).items(), "hit"), 10_000);
+}
+
+#[test]
+fn keys_past_two_megabytes_are_told_to_ask_again() {
+    let guard = Guard::start();
+    let keys = numbered(&"k".repeat((64 << 10) - 2), 10..50);
+    let reply = guard.run(format!("GUARD.MGET 40 {}", keys.join(" ")));
+    assert_eq!(count(reply.items(), "lease"), 32);
+    assert_eq!(reply[39].retry_reason(), "limit");
+    assert_eq!(guard.info("guard_retry_limit"), 8);
 }

@@ -84,6 +84,7 @@ impl Server {
             client,
             on_primary: true,
             may_block: true,
+            may_lease: true,
         };
         let (read, effect) = self.engine.miss(key(name), &found, options, reader, now);
         self.keys.apply(key(name), effect);

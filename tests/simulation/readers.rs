@@ -63,6 +63,7 @@ impl World {
             client,
             on_primary: true,
             may_block: true,
+            may_lease: true,
         };
         let (found, value) = self.rows[row].stored.read(clocks);
         let value = value.to_vec();

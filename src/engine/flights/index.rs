@@ -79,6 +79,10 @@ impl Index {
                 filing.inspect(|filing| self.set_stage(id, filing, is_member, policies));
             }
         }
+        let counted = |filing: Option<Filing>| filing.map(|it| (it.policy, it.holding, it.usage));
+        if counted(old) == counted(new) {
+            return;
+        }
         if let Some(Filing {
             holding: Some(holding),
             ..

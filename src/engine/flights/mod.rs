@@ -7,6 +7,7 @@
 //! A flight is edited only inside [`Flights::change`], which then works out what it is waiting for,
 //! files it there, and ends it if that is nothing.
 
+mod by_key;
 mod flight;
 mod index;
 mod leases;
@@ -15,20 +16,19 @@ mod seek;
 mod timer;
 mod visit;
 
-use std::collections::BTreeSet;
-
 use slab::Slab;
 
-pub use self::{
-    flight::Terms,
-    leases::Presented,
-    seek::{Purpose, Request, Sought},
-};
 use self::{
+    by_key::{ByKey, Ids},
     flight::{Flight, Standing},
     index::{Filing, Holding, Index, Stage, Usage},
     room::Litter,
     visit::{Visit, Waiting},
+};
+pub use self::{
+    flight::Terms,
+    leases::Presented,
+    seek::{Purpose, Request, Sought},
 };
 use super::{
     answer::{Answer, Delivery},
@@ -71,9 +71,9 @@ pub struct Progress {
 
 #[derive(Default)]
 pub struct Flights {
-    /// Boxed, so that growing the slab moves little. The indexes are trees, which never rehash.
+    /// Boxed, so that growing the slab moves little.
     all: Slab<Box<Filed>>,
-    by_key: BTreeSet<(Fingerprint, FlightId)>,
+    by_key: ByKey,
     index: Index,
     waiting: Waiting,
     litter: Litter,
@@ -158,7 +158,7 @@ impl Flights {
         });
         self.waiting.outbox.extend(dismissed);
         scrap.add(old.all);
-        scrap.add(old.by_key);
+        old.by_key.scrap(scrap);
         old.index.scrap(scrap);
         old.litter.scrap(scrap);
     }
@@ -173,20 +173,13 @@ impl Flights {
 
     /// At most one is current.
     fn of_key(&self, key: Fingerprint) -> impl Iterator<Item = (FlightId, &Flight)> {
-        let ids = self.by_key.range((key, 0)..=(key, FlightId::MAX));
-        ids.map(|&(_, id)| (id, &self.all[id as usize].flight))
+        (self.by_key.get(key).iter()).map(|&id| (id, &self.all[id as usize].flight))
     }
 
+    /// `act` may end the flight.
     fn each_of_key(&mut self, key: Fingerprint, mut act: impl FnMut(&mut Self, FlightId)) {
-        let mut from = 0;
-        while let Some(&(_, id)) = self
-            .by_key
-            .range((key, from)..)
-            .next()
-            .filter(|f| f.0 == key)
-        {
+        for id in Ids::from_slice(self.by_key.get(key)) {
             act(self, id);
-            from = id + 1;
         }
     }
 
@@ -201,7 +194,7 @@ impl Flights {
             flight: Flight::new(key, fingerprint, policy),
             filing: None,
         })) as FlightId;
-        self.by_key.insert((fingerprint, id));
+        self.by_key.insert(fingerprint, id);
         id
     }
 
@@ -314,7 +307,7 @@ impl Flights {
         ];
         (self.index).refile(id, key.short, filings, cx.policies, cx.now.steady);
         let ended = filing.is_none().then(|| {
-            self.by_key.remove(&(key, id));
+            self.by_key.remove(key, id);
             self.all.remove(id as usize).flight
         });
         // The key's next load may have been waiting for this one.

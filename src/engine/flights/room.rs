@@ -98,15 +98,13 @@ impl Flights {
         false
     }
 
-    /// Fingerprints are random, so the flights that follow the reader's key are a fair sample.
     fn of_a_hog(&self, request: &Request, cost: usize) -> Option<FlightId> {
         let is_hog = |theirs: usize, ours: usize| {
             theirs > 2 * (ours + cost) && theirs > self.index.bytes() / 8
         };
         let own_policy = self.index.usage_of(request.policy).bytes;
         let own_connection = self.index.bytes_held_by(request.terms.client);
-        let following = self.by_key.range((request.fingerprint, 0)..);
-        let mut sample = (following.chain(&self.by_key).take(SAMPLE)).map(|&(_, id)| id);
+        let mut sample = self.by_key.in_any_order(request.fingerprint).take(SAMPLE);
         sample.find(|&id| {
             let flight = &self.all[id as usize].flight;
             let Some(lease) = flight.holder.filter(|_| flight.waiters.len() == 0) else {

@@ -160,11 +160,10 @@ impl Flights {
     /// With no `MAXLOADS`, a key may have any number of loads. The fill of an invalidated one that
     /// nobody waits for is fenced whether or not its token is known.
     fn forget_superseded(&mut self, cx: &mut Context, key: Fingerprint) {
-        let unawaited = self
-            .of_key(key)
-            .filter(|(_, flight)| flight.waiters.len() == 0);
         if self.of_key(key).count() >= MAX_SUPERSEDED
-            && let Some((id, _)) = unawaited.min_by_key(|(_, flight)| flight.newest_lease)
+            && let Some((id, _)) = (self.of_key(key))
+                .filter(|(_, flight)| flight.waiters.len() == 0)
+                .min_by_key(|(_, flight)| flight.newest_lease)
         {
             self.change(cx, id, |visit| visit.end_all());
         }
@@ -287,6 +286,7 @@ impl Flights {
     fn keep_place(&self, cx: &mut Context, request: &Request, obstacle: &Obstacle) {
         let key = request.fingerprint;
         let is_outpaced = match (request.purpose, obstacle.lacks) {
+            _ if !cx.policies[request.policy].rules().has_budget() => return,
             (Purpose::Audit, _) | (_, None) | (Purpose::Refresh, Some(Need::Key)) => return,
             (Purpose::Refresh, _) => false,
             (Purpose::Miss, _) => {

@@ -74,6 +74,7 @@ impl Flights {
         if self.all.is_empty() && self.all.capacity() > 1024 {
             self.all = Default::default();
         }
+        self.by_key.tidy();
         if self.waiting.outbox.is_empty() {
             self.waiting.outbox.shrink_to(256);
         }

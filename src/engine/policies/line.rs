@@ -19,6 +19,8 @@ const MEMORY: Ms = 3 * SECOND;
 const PATIENCE: Ms = SECOND + SECOND / 2;
 /// A reader that comes back for a key later than this after its hint is taken for a new one.
 const PATIENCE_AT_KEY: Ms = 300;
+/// How long a reader must have asked for a key before its next lease is kept from others.
+const PASSED_OVER: Ms = 100;
 /// Stored fills that a reader must miss before it is taken to be passed over, and not to have left.
 const MISSED_FILLS: u8 = 3;
 /// For the network and the reader's scheduler.
@@ -119,9 +121,11 @@ impl Line {
         if matches!(scope, Scope::Key(_)) && late_by > PATIENCE_AT_KEY {
             return None;
         }
-        place.expected_until = now + (gap + gap / 2).min(PATIENCE).max(hint) + SLACK;
         place.renewals = place.renewals.saturating_add(1);
-        self.order.insert((scope, place.turn, asker));
+        if matches!(scope, Scope::Lane(_)) || now >= place.since + PASSED_OVER {
+            place.expected_until = now + (gap + gap / 2).min(PATIENCE).max(hint) + SLACK;
+            self.order.insert((scope, place.turn, asker));
+        }
         self.insert(scope, asker, place);
         Some(place.renewals)
     }

@@ -85,6 +85,12 @@ impl Default for Rules {
     }
 }
 
+impl Rules {
+    pub fn has_budget(&self) -> bool {
+        self.max_loads.is_some() || self.rate.is_some()
+    }
+}
+
 impl Settings {
     pub fn over(&self, base: &Rules) -> Rules {
         Rules {
