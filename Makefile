@@ -34,12 +34,15 @@ demo: module ## Replay the failures without Guard and with it; ARGS=--help for o
 install: module guardctl ## Install the module and guardctl under PREFIX
 	install -D -m 755 "$(GUARD_MODULE)" "$(DESTDIR)$(PREFIX)/lib/redis/modules/libredis_guard.so"
 	install -D -m 755 target/release/guardctl "$(DESTDIR)$(PREFIX)/bin/guardctl"
-	@echo "Add to your redis.conf: loadmodule $(PREFIX)/lib/redis/modules/libredis_guard.so"
+	@echo "Add to your redis.conf, with MAXLOADS as the queries that your database can run at once:"
+	@echo "    loadmodule $(PREFIX)/lib/redis/modules/libredis_guard.so"
+	@echo "    guard.policies MAXLOADS 64 BREAKER 50%"
 
 dist: module guardctl ## Pack the module, guardctl and a config into dist/
 	guardctl/dist.sh
 
 test: module ## Run the Rust tests, against real servers
+	@scripts/need faketime
 	$(with_server) cargo test --locked --workspace --no-fail-fast
 
 test-servers: module ## Run the integration tests on every supported server

@@ -61,11 +61,11 @@ groups:
           summary: "Keys of {{ $labels.prefix }} are written faster than they load. Consider GUARD.SOFTDEL."
 
       - alert: GuardFlightsNearCap
-        expr: guard_flights / guard_max_flights > 0.9
+        expr: guard_flights / guard_max_flights > 0.9 or guard_flight_bytes / guard_max_flight_bytes > 0.9
         for: 5m
         labels: { severity: warning }
         annotations:
-          summary: "{{ $labels.node }} is near guard.max-flights."
+          summary: "{{ $labels.node }} is near guard.max-flights, or the part of guard.max-bookkeeping that flights may use."
 
       - alert: GuardPanicked
         expr: increase(guard_panics_total[1h]) > 0

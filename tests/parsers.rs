@@ -23,7 +23,7 @@ fn bytes() -> impl Strategy<Value = Vec<u8>> {
 
 /// Words that are valid somewhere, nearly valid, or noise.
 fn words() -> impl Strategy<Value = Words> {
-    let others = "WAIT BIND WITHTTL LEASE LAG EX PX CAPACITY ERROR ; \" \"\" p:".split(' ');
+    let others = "WAIT BIND WITHTTL DEPTH LEASE LAG EX PX CAPACITY ERROR ; \" \"\" p:".split(' ');
     let names: Vec<&str> = others.chain(policy::OPTIONS).collect();
     let word = prop_oneof![
         4 => select(names).prop_map(Vec::from),

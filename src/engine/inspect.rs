@@ -101,6 +101,7 @@ impl Engine {
             markers: self.markers.len(),
             flight_bytes: self.flights.bytes(),
             bookkeeping_bytes: self.flights.bytes()
+                + self.flights.litter_bytes()
                 + self.markers.bytes()
                 + self.recent.bytes()
                 + self.policies.line_bytes(),

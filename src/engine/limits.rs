@@ -50,7 +50,12 @@ impl Limits {
     }
 
     pub fn flight_bytes(&self) -> usize {
-        self.total_bytes() / 100 * 40
+        self.total_bytes() / 100 * 30
+    }
+
+    /// For the placeholders of flights that have ended, until the timer deletes them.
+    pub(super) fn litter_bytes(&self) -> usize {
+        self.total_bytes() / 100 * 10
     }
 
     pub(super) fn marker_bytes(&self) -> usize {

@@ -65,3 +65,11 @@ pub fn protocol() -> u8 {
 pub(crate) fn wrapper() -> Option<String> {
     setting("GUARD_WRAPPER")
 }
+
+pub(crate) fn faketime_library() -> String {
+    let output = Command::new("faketime")
+        .args(["-m", "-f", "+0", "printenv", "LD_PRELOAD"])
+        .output()
+        .expect("run faketime; `scripts/need faketime` installs it");
+    String::from_utf8_lossy(&output.stdout).trim().to_owned()
+}

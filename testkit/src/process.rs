@@ -18,7 +18,7 @@ pub(crate) struct Process {
 }
 
 impl Process {
-    pub fn spawn(dir: &Path, arguments: &[&str], log: &Path) -> Self {
+    pub fn spawn(dir: &Path, arguments: &[&str], variables: &[(&str, String)], log: &Path) -> Self {
         let log = File::options()
             .create(true)
             .append(true)
@@ -34,6 +34,7 @@ impl Process {
         let server = Command::new(program)
             .args(words)
             .args(arguments)
+            .envs(variables.iter().cloned())
             .current_dir(dir)
             .process_group(0)
             .stdin(Stdio::null())

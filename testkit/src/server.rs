@@ -12,6 +12,7 @@ use crate::process::Process;
 use crate::{Command, Connection, Port, Reply, env, wait_for_some, wait_until};
 
 const CONFIG_FILE: &str = "redis.conf";
+const CLOCK_FILE: &str = "clock";
 
 /// How to start a [`Server`], or each server of a [`Cluster`](crate::Cluster) or of
 /// [`Sentinels`](crate::Sentinels).
@@ -19,6 +20,7 @@ const CONFIG_FILE: &str = "redis.conf";
 pub struct Builder {
     lines: Vec<String>,
     files: Vec<(String, Vec<u8>)>,
+    variables: Vec<(&'static str, String)>,
     without_module: bool,
     sentinel: bool,
 }
@@ -39,6 +41,17 @@ impl Builder {
     pub fn without_module(mut self) -> Self {
         self.without_module = true;
         self
+    }
+
+    /// Gives the server a wall clock of its own, for [`Server::set_clock`].
+    pub fn with_own_clock(mut self) -> Self {
+        self.variables.extend([
+            ("LD_PRELOAD", env::faketime_library()),
+            ("FAKETIME_TIMESTAMP_FILE", CLOCK_FILE.to_owned()),
+            ("FAKETIME_NO_CACHE", "1".to_owned()),
+            ("FAKETIME_DONT_FAKE_MONOTONIC", "1".to_owned()),
+        ]);
+        self.file(CLOCK_FILE, "+0")
     }
 
     pub(crate) fn sentinel(mut self) -> Self {
@@ -74,6 +87,7 @@ impl Builder {
             process: None,
             paused: false,
             sentinel: self.sentinel,
+            variables: self.variables.clone(),
             dir,
             port,
             bus_port,
@@ -106,6 +120,7 @@ pub struct Server {
     process: Option<Process>,
     paused: bool,
     sentinel: bool,
+    variables: Vec<(&'static str, String)>,
     dir: TempDir,
     port: Port,
     pub(crate) bus_port: Port,
@@ -252,6 +267,13 @@ impl Server {
         });
     }
 
+    /// Steps the server's own wall clock to this many seconds ahead of the machine's.
+    pub fn set_clock(&self, seconds: i64) {
+        let next = self.dir().join("next-clock");
+        fs::write(&next, format!("{seconds:+}")).expect("write the offset");
+        fs::rename(next, self.dir().join(CLOCK_FILE)).expect("put the offset in place");
+    }
+
     /// Freezes the process, as a hung machine would be: connections stay open and get no answer.
     pub fn pause(&mut self) {
         self.running().signal(Signal::STOP);
@@ -331,7 +353,7 @@ impl Server {
         } else {
             &[CONFIG_FILE]
         };
-        let mut process = Process::spawn(self.dir(), arguments, &self.log_file());
+        let mut process = Process::spawn(self.dir(), arguments, &self.variables, &self.log_file());
         // A server in the middle of loading its data answers, but only with an error.
         let answers = || {
             self.probe("PING")

@@ -11,7 +11,7 @@ use crate::support::*;
 const COMMANDS: &[&str] = &[
     "GUARD.GET $key",
     "GUARD.GET $key WAIT 1ms HOLD $duration BIND WITHTTL",
-    "GUARD.MGET 3 $key $key $key HOLD $duration BIND",
+    "GUARD.MGET 3 $key $key $key HOLD $duration BIND DEPTH $number",
     "GUARD.PEEK $key",
     "GUARD.SETJ $key $junk TTL $duration JITTER $duration STALE $duration AHEAD 50%",
     "GUARD.SETJ $key v LEASE $token LAG $duration PX $number",

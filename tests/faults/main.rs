@@ -4,10 +4,12 @@
 //! clients saw while the faults happened, and `history` checks the record.
 
 mod acl;
+mod clock;
 mod cluster;
 mod connections;
 mod disk;
 mod failover;
+mod floods;
 mod format;
 mod history;
 mod hostile;

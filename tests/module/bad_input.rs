@@ -82,9 +82,9 @@ fn too_few_or_too_many_arguments() {
 #[test]
 fn an_unknown_option_is_named_beside_the_valid_ones() {
     assert_refused([
-        "GUARD.GET new BOGUS => BOGUS WAIT HOLD BIND WITHTTL",
+        "GUARD.GET new BOGUS => BOGUS WAIT HOLD BIND WITHTTL DEPTH",
         "GUARD.GET value BOGUS => BOGUS",
-        "GUARD.MGET 1 new WAIT 1s => WAIT HOLD BIND WITHTTL",
+        "GUARD.MGET 1 new WAIT 1s => WAIT HOLD BIND WITHTTL DEPTH",
         "GUARD.MGET 1 new extra => extra",
         "GUARD.SETJ k v NX => NX LEASE TTL JITTER STALE AHEAD",
         "GUARD.SETNULL k STALE 1m => STALE LEASE TTL JITTER",
@@ -176,6 +176,8 @@ fn a_duration_over_its_limit() {
 fn a_number_out_of_range() {
     let cases = [
         ("GUARD.GET new HOLD", "0 0s"),
+        ("GUARD.GET new DEPTH", "17 -1 deep"),
+        ("GUARD.MGET 1 new DEPTH", "17"),
         ("GUARD.RENEW k TOKEN HOLD", "0"),
         ("GUARD.SETJ k v TTL", "0 0ms 10%"),
         (
@@ -256,6 +258,10 @@ fn a_batch_that_is_too_large() {
         format!("GUARD.MGET 10001 {} => numkeys 10", keys(10_001)),
         format!("GUARD.DEL value {} => keys 100", keys(100_000)),
         format!("GUARD.SOFTDEL value {} => keys 100", keys(100_000)),
+        format!(
+            "GUARD.DEL value {} => keys bytes",
+            numbered(&"k".repeat(60_000), 0..300).join(" ")
+        ),
     ]);
 }
 

@@ -194,6 +194,36 @@ fn the_caps_stand_in_the_file_change_live_and_survive_a_rewrite() {
 }
 
 #[test]
+fn bookkeeping_follows_maxmemory_unless_it_is_set() {
+    let guard = Guard::with_config("maxmemory 100mb");
+    for (change, expected) in [
+        ("hz 10", 10 << 20),
+        ("maxmemory 1gb", (1 << 30) / 10),
+        ("maxmemory 2mb", 1 << 20),
+        ("maxmemory 0", 1 << 30),
+        ("guard.max-bookkeeping 50mb maxmemory 100mb", 50 << 20),
+        ("guard.max-bookkeeping 0", 10 << 20),
+    ] {
+        guard.ok(format!("CONFIG SET {change}"));
+        assert_eq!(
+            guard.info("guard_max_bookkeeping_bytes"),
+            expected,
+            "{change}"
+        );
+    }
+}
+
+#[test]
+fn the_shipped_configuration_has_a_budget_and_a_breaker() {
+    let lines = include_str!("../../redis.conf").lines();
+    let settings: Vec<_> = lines.filter(|line| line.starts_with("guard.")).collect();
+    let guard = Guard::with_config(&settings.join("\n"));
+    assert_eq!(guard.stat("any", "breaker"), "closed");
+    let replies = guard.pipeline((0..100).map(|id| format!("GUARD.GET k{id} HOLD 1h")));
+    assert_eq!(count(&replies, "lease"), 64);
+}
+
+#[test]
 fn a_bad_cap_is_refused() {
     let guard = Guard::start();
     for setting in [
@@ -201,6 +231,7 @@ fn a_bad_cap_is_refused() {
         "max-flights -1",
         "max-flights many",
         "max-gate-memory lots",
+        "max-bookkeeping -1",
     ] {
         assert!(
             guard.run(format!("CONFIG SET guard.{setting}")).is_error(),

@@ -1,4 +1,4 @@
-//! `guard.max-flights`: flights and placeholders stay within one cap.
+//! `guard.max-flights`: flights and placeholders stay within one cap, and share it.
 
 use crate::support::*;
 
@@ -106,4 +106,63 @@ fn lowering_the_cap_lets_open_loads_finish() {
         assert_eq!(guard.fill(key, "v", &token), "OK");
     }
     assert_eq!(guard.info("guard_flights"), 0);
+}
+
+#[test]
+fn at_the_cap_a_hoard_gives_way_to_another_prefix_or_connection() {
+    for (policy, departs, flushes) in [
+        ("hoard:", false, false),
+        ("unused:", false, false),
+        ("hoard:", true, true),
+        ("unused:", true, false),
+    ] {
+        let guard = capped();
+        guard.ok(format!("GUARD.POLICY SET {policy}"));
+        let hoarder = guard.connect();
+        lease_batch(&hoarder, &numbered("hoard:", 0..CAP as u32), "HOLD 1h");
+        if departs {
+            hoarder.ok("QUIT");
+        }
+        if flushes {
+            guard.ok("FLUSHALL");
+        }
+        let keys = numbered("other:", 0..100);
+        for (key, token) in keys.iter().zip(lease_batch(&guard, &keys, "HOLD 1h")) {
+            assert_eq!(guard.fill(key, "v", &token), "OK");
+        }
+    }
+}
+
+#[test]
+fn a_prefix_gets_room_from_another_on_the_same_connection() {
+    let guard = capped();
+    guard.ok("GUARD.POLICY SET hoard:");
+    lease_batch(&guard, &numbered("hoard:", 0..CAP as u32), "HOLD 1h");
+    guard.lease("other");
+    assert_eq!(guard.run("GUARD.GET hoard:more").retry_reason(), "limit");
+}
+
+#[test]
+fn very_many_leases_end_or_regroup_between_commands() {
+    let guard = Guard::start();
+    let holder = guard.connect();
+    for part in 0..10 {
+        lease_batch(
+            &holder,
+            &numbered(&format!("p:{part}:"), 0..3000),
+            "HOLD 1h BIND",
+        );
+    }
+    let replies = guard.at_once(["GUARD.POLICY SET p: MAXLOADS 10", "GUARD.STATS p:"]);
+    assert!(replies[1]["loading"].int() < 10);
+    wait_until("the loads are regrouped", || {
+        guard.stat("other", "loading") == 0
+    });
+    assert_eq!(guard.stat("p:", "loading"), 10);
+
+    let kill = format!("CLIENT KILL ID {}", holder.run("CLIENT ID"));
+    let replies = guard.at_once([&kill, "GUARD.STATS p:", "GUARD.GET p:9:2999"]);
+    assert!(replies[1]["lapses"].int() < 1000);
+    assert_ne!(replies[2].items().last().unwrap().to_string(), "loading");
+    wait_until("they all lapse", || guard.info("guard_lapses") == 30_000);
 }

@@ -60,6 +60,31 @@ fn memory_is_shown_and_given_back() {
 }
 
 #[test]
+fn a_large_filter_takes_and_frees_its_memory_between_commands_and_loses_no_id() {
+    let guard = Guard::start();
+    let held = |info: &Reply| -> i64 { info.info("guard_memory_bytes").unwrap().parse().unwrap() };
+    let replies = guard.at_once([
+        "GUARD.GATE BEGIN p: CAPACITY 100000000".to_owned(),
+        format!("GUARD.DEL {}", numbered("p:", 0..20_000).join(" ")),
+        "INFO guard".to_owned(),
+    ]);
+    assert!(held(&replies[2]) < 20 * MB);
+    guard.seal("p:", &replies[0].to_string());
+    assert_eq!(guard.rejected("p:", 0..20_100), 100);
+    let whole = guard.info("guard_gate_bytes");
+    wait_until("it has all its memory", || {
+        guard.info("guard_memory_bytes") > whole
+    });
+    assert_eq!(guard.rejected("p:", 0..20_100), 100);
+
+    let replies = guard.at_once(["GUARD.GATE DROP p:", "INFO guard"]);
+    assert!(held(&replies[1]) > whole - 20 * MB);
+    wait_until("the memory is free", || {
+        guard.info("guard_memory_bytes") < 2 * MB
+    });
+}
+
+#[test]
 fn an_expired_filter_makes_room_for_its_rebuild() {
     let guard = Guard::with_config("guard.max-gate-memory 5mb");
     let options = "CAPACITY 2500000 ERROR 0.01 TTL 10ms";

@@ -302,3 +302,33 @@ fn a_missed_key_is_escaped_in_the_log_and_absent_from_info() {
     );
     assert!(!guard.run("INFO everything").to_string().contains("forged"));
 }
+
+#[test]
+fn an_added_id_passes_every_gate_over_its_key() {
+    let guard = Guard::start();
+    let (outer, inner) = (
+        guard.seal_gate("user:", [0]),
+        guard.seal_gate("user:p:", [0]),
+    );
+    let rebuild = guard.begin_gate("user:p:");
+    guard.add_ids("user:", &outer, ["p:5"]);
+    guard.add_ids("user:p:", &inner, [6]);
+    assert_eq!(guard.rejected("user:p:", 5..8), 1);
+    guard.seal("user:p:", &rebuild);
+    assert_eq!(guard.rejected("user:p:", 5..8), 1);
+    guard.run("GUARD.GATE DROP user:p:");
+    assert_eq!(guard.rejected("user:p:", 5..8), 1);
+}
+
+#[test]
+fn the_audit_finds_a_row_that_keeps_being_read_among_junk() {
+    let guard = Guard::start();
+    guard.seal_gate("p:", ["known"]);
+    let token = (0..10).find_map(|round| {
+        guard.pipeline((0..235).map(|id| format!("GUARD.GET p:junk-{round}-{id}")));
+        let reply = guard.run("GUARD.GET p:inserted HOLD 1h");
+        (reply[0] == "lease").then(|| reply.token())
+    });
+    guard.fill("p:inserted", "row", &token.expect("an audit in ten reads"));
+    assert_open(&guard, "audit");
+}

@@ -101,3 +101,38 @@ fn a_lag_of_zero_is_no_lag() {
         "OK"
     );
 }
+
+#[test]
+fn half_a_million_other_invalidations_leave_quiet_keys_alone() {
+    let guard = settled();
+    let deletes = (0..50).map(|n| {
+        format!(
+            "GUARD.DEL {}",
+            numbered(&format!("{n}:"), 0..10_000).join(" ")
+        )
+    });
+    let reads = (0..1000).map(|id| format!("GUARD.GET quiet:{id} HOLD 1h"));
+    let leases = guard.at_once(deletes.chain(reads));
+    let fill = |(id, lease): (u32, &Reply)| {
+        format!("GUARD.SETJ quiet:{id} v LEASE {} LAG 1s", lease.token())
+    };
+    let stored = count(&guard.pipeline((0..).zip(&leases[50..]).map(fill)), "OK");
+    assert!(stored >= 990, "{stored}");
+}
+
+#[test]
+fn a_crowd_shares_the_first_load_that_is_sure_to_have_seen_its_write() {
+    let guard = settled();
+    let token = lease_just_after(&guard, &["GUARD.DEL k"]);
+    let crowd: Vec<Client> = (0..40).map(|_| guard.waiter("k")).collect();
+    guard.run("GUARD.DEL k");
+    assert_eq!(fill_lagging(&guard, &token), "FENCED");
+
+    let token = crowd[0].read().token();
+    guard.run("GUARD.DEL k");
+    guard.run(format!("GUARD.SETJ k new LEASE {token} LAG 1s"));
+    for reader in &crowd[1..] {
+        assert_eq!(reader.read_last(), "hit new");
+    }
+    assert_eq!(guard.info("guard_loads"), 2);
+}

@@ -4,8 +4,8 @@ use crate::support::*;
 
 /// Each command with its options or other arguments, as `COMMAND DOCS` must hint at them.
 const SYNTAX: [(&str, &str); 23] = [
-    ("get", "key WAIT HOLD BIND WITHTTL"),
-    ("mget", "numkeys key HOLD BIND WITHTTL"),
+    ("get", "key WAIT HOLD BIND WITHTTL DEPTH"),
+    ("mget", "numkeys key HOLD BIND WITHTTL DEPTH"),
     ("peek", "key"),
     ("setj", "key value LEASE LAG EX PX TTL JITTER STALE AHEAD"),
     ("setnull", "key LEASE LAG EX PX TTL JITTER"),

@@ -37,7 +37,7 @@ fn a_flood_shortens_neither_values_nor_another_policys_markers() {
 }
 
 #[test]
-fn a_marker_cut_short_still_answers_its_waiters() {
+fn a_marker_in_a_flood_still_answers_its_waiters() {
     let guard = Guard::with_policies(&["p: MAXNULLS 1"]);
     let token = guard.lease("p:awaited");
     let waiter = guard.waiter("p:awaited");
@@ -47,10 +47,36 @@ fn a_marker_cut_short_still_answers_its_waiters() {
 }
 
 #[test]
-fn markers_live_their_whole_ttl_again_after_a_flood() {
-    let guard = Guard::with_policies(&["p: MAXNULLS 1000 NULLTTL 1s JITTER 0"]);
-    flood(&guard, "p:", 20_000);
-    wait_until("a marker gets its whole TTL", || {
-        guard.at_once(["GUARD.SETNULL p:later", "PTTL p:later"])[1].int() > 900
-    });
+fn markers_that_were_deleted_cost_the_next_nothing() {
+    for (delete, keys) in [
+        ("GUARD.DEL", 1),
+        ("DEL", 1),
+        ("GUARD.DEL", 12_000),
+        ("DEL", 12_000),
+    ] {
+        let guard = Guard::with_policies(&["p: MAXNULLS 10000 NULLTTL 1h JITTER 0"]);
+        guard.ok("GUARD.SETNULL p:before");
+        let round =
+            |n| ["GUARD.SETNULL", delete].map(|command| format!("{command} p:{}", n % keys));
+        guard.pipeline((0..12_000).flat_map(round));
+        guard.ok("GUARD.SETNULL p:next");
+        wait_until("the list is trimmed", || {
+            guard.info("guard_markers") <= 10_000
+        });
+        assert_about(guard.run("PTTL p:next").int(), HOUR);
+        // Guard cannot see a plain `DEL`, so that many different keys look like a flood.
+        let is_seen = delete == "GUARD.DEL" || keys == 1;
+        assert_eq!(guard.run("EXISTS p:before"), i64::from(is_seen));
+    }
+}
+
+#[test]
+fn the_oldest_markers_go_first_and_a_value_in_their_place_stays() {
+    let guard = Guard::with_policies(&["p: MAXNULLS 100 NULLTTL 1h"]);
+    flood(&guard, "p:old", 100);
+    guard.ok("SET p:old0 v");
+    flood(&guard, "p:new", 100);
+    wait_until("the old markers go", || live(&guard, "p:old") == 1);
+    assert_eq!(guard.run("GET p:old0"), "v");
+    assert_eq!(live(&guard, "p:new"), 100);
 }

@@ -41,12 +41,33 @@ const PER_POLICY: [(&str, &str, &str); 11] = [
 ];
 
 /// A field of `INFO guard`, its metric and its help.
-const PER_NODE: [(&str, &str, &str); 5] = [
+const PER_NODE: [(&str, &str, &str); 10] = [
     ("guard_flights", "guard_flights", "Loads remembered."),
     (
         "guard_max_flights",
         "guard_max_flights",
         "The cap on loads remembered.",
+    ),
+    (
+        "guard_flight_bytes",
+        "guard_flight_bytes",
+        "Memory of flights and their placeholders.",
+    ),
+    (
+        "guard_max_flight_bytes",
+        "guard_max_flight_bytes",
+        "The cap on the memory of flights.",
+    ),
+    ("guard_markers", "guard_markers", "NULL markers counted."),
+    (
+        "guard_bookkeeping_bytes",
+        "guard_bookkeeping_bytes",
+        "Memory of flights, markers and recent invalidations.",
+    ),
+    (
+        "guard_max_bookkeeping_bytes",
+        "guard_max_bookkeeping_bytes",
+        "The cap on that bookkeeping.",
     ),
     (
         "guard_max_gate_bytes",

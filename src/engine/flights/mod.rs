@@ -86,9 +86,13 @@ impl Flights {
         self.all.len()
     }
 
-    /// With the placeholders that await their removal.
     pub fn bytes(&self) -> usize {
-        self.index.bytes() + self.litter.bytes()
+        self.index.bytes()
+    }
+
+    /// Of the placeholders that await their removal.
+    pub fn litter_bytes(&self) -> usize {
+        self.litter.bytes()
     }
 
     pub fn waiters(&self) -> usize {

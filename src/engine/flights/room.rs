@@ -1,7 +1,4 @@
 //! Keeps flights and their placeholders within their cap, and shares it out when it is reached.
-//!
-//! Flights may fill three quarters of it. The rest is for the placeholders of those that have ended,
-//! until the timer deletes them.
 
 use std::collections::VecDeque;
 
@@ -65,9 +62,8 @@ pub fn clean_up(generation: Option<u64>, found: &Found, now: Now) -> Effect {
 impl Flights {
     /// Room that needs no flight to give way.
     pub(super) fn spare_bytes(&self, limits: &Limits) -> usize {
-        let cap = limits.flight_bytes();
-        let for_flights = (cap / 4 * 3).saturating_sub(self.index.bytes());
-        for_flights.min(cap.saturating_sub(self.bytes()))
+        let excess_litter = self.litter.bytes.saturating_sub(limits.litter_bytes());
+        (limits.flight_bytes()).saturating_sub(self.index.bytes() + excess_litter)
     }
 
     /// Says whether a new flight fits, after ending abandoned ones, and then those of a policy or a
@@ -75,9 +71,9 @@ impl Flights {
     pub(super) fn make_room(&mut self, cx: &mut Context, request: &Request) -> bool {
         let (cost, cap) = (Flight::cost(request.key.name), cx.limits.flight_bytes());
         // A flood leaves the last of the room for litter to the others.
-        let is_flooding = self.index.bytes_held_by(request.terms.client) > cap / 16
-            || self.index.usage_of(request.policy).bytes > cap / 4;
-        let max_litter = cap / if is_flooding { 8 } else { 4 };
+        let is_flooding = self.index.bytes_held_by(request.terms.client) > cap / 12
+            || self.index.usage_of(request.policy).bytes > cap / 3;
+        let max_litter = cx.limits.litter_bytes() / if is_flooding { 2 } else { 1 };
         for _ in 0..MAX_DISPLACED {
             if self.len() < cx.limits.max_flights && cost <= self.spare_bytes(cx.limits) {
                 return true;
