@@ -70,15 +70,12 @@ pub fn explain(guard: &mut Guard, server: &mut Server, args: &[Arg]) -> Result<(
 pub fn stats(guard: &mut Guard, server: &mut Server, args: &[Arg]) -> Result<()> {
     let now = guard.now();
     let reports = guard.engine.reports(args.first().map(Arg::as_ref));
-    let mut policies = reports
-        .iter()
-        .map(|report| describe(server, report, now.steady));
-    let reply = if args.is_empty() {
-        Value::Array(policies.collect())
-    } else {
-        policies.next().into()
-    };
-    reply.send(server.reply());
+    if args.is_empty() {
+        server.reply().array(reports.len());
+    }
+    for report in &reports {
+        describe(server, report, now.steady).send(server.reply());
+    }
     Ok(())
 }
 

@@ -7,7 +7,7 @@ use super::{
 use crate::{
     engine::{
         answer::Token,
-        entry::{Effect, Found, HEADER_LEN, State},
+        entry::{Effect, HEADER_LEN, State},
         write::{LeaseNews, Write, WriteOptions, Written},
     },
     host::{Arg, Server},
@@ -110,24 +110,24 @@ fn tend_lease(guard: &mut Guard, server: &mut Server, args: &[Arg], news: LeaseN
 /// An entry of a newer format is removed like any other: an invalidation need not read it, and
 /// must not fail while a downgrade or a rolling upgrade is under way.
 pub fn del(guard: &mut Guard, server: &mut Server, args: &[Arg]) -> Result<()> {
-    check_strings(server, args)?;
+    check_batch(server, args)?;
+    let existed = (server.delete_all(args)).map_err(|_| wrong_type(args[0].as_ref()))?;
     let now = guard.now();
     for arg in args {
-        _ = guard.engine.delete(keyspace::key(server, arg)?, now);
+        guard.engine.deleted(keyspace::key(server, arg)?, now);
     }
-    let existed = server.delete_all(args);
     server.reply().integer(existed as u64);
     Ok(())
 }
 
 pub fn softdel(guard: &mut Guard, server: &mut Server, args: &[Arg]) -> Result<()> {
-    check_strings(server, args)?;
+    check_batch(server, args)?;
     let (now, mut existed) = (guard.now(), 0);
     for arg in args {
         let key = keyspace::key(server, arg)?;
         let open = server.open(arg);
         let (found, _) = decode(open.read());
-        existed += u64::from(found != Found::Missing);
+        existed += u64::from(open.exists().map_err(|_| wrong_type(key.name))?);
         let effect = guard.engine.soft_delete(key, &found, now);
         apply(open, effect, &[], guard.engine.limits.eviction);
     }
@@ -135,10 +135,10 @@ pub fn softdel(guard: &mut Guard, server: &mut Server, args: &[Arg]) -> Result<(
     Ok(())
 }
 
-/// Before anything changes.
-fn check_strings(server: &mut Server, keys: &[Arg]) -> Result<()> {
+/// So that an error changes nothing. The first key is left to the caller, who opens it anyway.
+fn check_batch(server: &mut Server, keys: &[Arg]) -> Result<()> {
     options::write_batch("key", keys)?;
-    for arg in keys {
+    for arg in &keys[1..] {
         server
             .open(arg)
             .exists()

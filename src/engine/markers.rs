@@ -77,8 +77,13 @@ impl Markers {
             expires_at: new.expires_at,
         };
         let max = new.max_nulls as usize;
-        let own = self.lists.get(&new.policy);
-        let (count, bytes) = own.map_or((0, 0), |list| (list.by_generation.len(), list.bytes));
+        let (count, bytes) = self.lists.get_mut(&new.policy).map_or((0, 0), |list| {
+            list.max = max;
+            (list.by_generation.len(), list.bytes)
+        });
+        if count >= max {
+            self.overdue.insert(new.policy);
+        }
         // The last of the room is for the policies that are not flooding.
         let is_large = bytes * 2 * self.lists.len() > max_bytes;
         let ceiling = max_bytes - if is_large { max_bytes / 16 } else { 0 };
@@ -93,9 +98,6 @@ impl Markers {
         self.by_key
             .insert(marker.short, (new.policy, new.generation));
         list.by_generation.insert(new.generation, marker);
-        if count >= max {
-            self.overdue.insert(new.policy);
-        }
         true
     }
 

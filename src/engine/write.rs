@@ -97,12 +97,11 @@ impl Engine {
         }
     }
 
-    /// `GUARD.DEL` of one key.
-    pub fn delete(&mut self, key: Key, now: Now) -> Effect {
+    /// `GUARD.DEL` has removed a key, or found it missing.
+    pub fn deleted(&mut self, key: Key, now: Now) {
         let id = self.fingerprinter.of(key);
         self.gates.teach(key, id);
         self.invalidate(id, None, now);
-        Effect::Delete
     }
 
     /// `GUARD.SOFTDEL` of one key.
@@ -114,15 +113,17 @@ impl Engine {
             (Found::Entry(_), State::Unusable) if loading_until.is_some() => Effect::None,
             (Found::Entry(header), State::Stale) if header.fresh_until == 0 => Effect::None,
             (Found::Entry(header), State::Fresh | State::Due | State::Stale) => {
-                let Some(soft) = header.softened(now.wall) else {
-                    return self.delete(key, now);
-                };
-                Effect::Restamp(soft, soft.usable_until.max(loading_until.unwrap_or(0)))
+                header.softened(now.wall).map_or(Effect::Delete, |soft| {
+                    Effect::Restamp(soft, soft.usable_until.max(loading_until.unwrap_or(0)))
+                })
             }
-            _ => return self.delete(key, now),
+            _ => Effect::Delete,
         };
         self.gates.teach(key, id);
-        (self.recent).note(id.of_name, self.limits.lag_bytes(), now.steady);
+        match effect {
+            Effect::Delete => self.invalidate(id, None, now),
+            _ => (self.recent).note(id.of_name, self.limits.lag_bytes(), now.steady),
+        }
         effect
     }
 

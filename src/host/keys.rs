@@ -95,14 +95,22 @@ impl Server {
         }
     }
 
-    /// Deletes the keys, replicates that as one command, and says how many existed.
-    pub fn delete_all(&mut self, names: &[Arg]) -> usize {
-        let deleted = names.iter().filter(|name| self.open(name).delete_here());
-        let deleted: Vec<_> = deleted.map(|name| name.0).collect();
+    /// Deletes the keys, replicates that as one command, and says how many existed. It stops at one
+    /// that is not a string.
+    pub fn delete_all(&mut self, names: &[Arg]) -> Result<usize, NotAString> {
+        let mut deleted = Vec::new();
+        let outcome = names.iter().try_for_each(|name| {
+            let key = self.open(name);
+            if key.exists()? {
+                key.delete_here();
+                deleted.push(name.0);
+            }
+            Ok(())
+        });
         if !deleted.is_empty() {
             self.replicate_deletion(&deleted);
         }
-        deleted.len()
+        outcome.map(|()| deleted.len())
     }
 
     fn replicate_deletion(&self, names: &[*mut RedisModuleString]) {
@@ -251,20 +259,17 @@ impl OpenKey<'_> {
 
     pub fn delete(self) {
         let (server, name) = (self.server, self.name.0);
-        if self.delete_here() {
+        if !matches!(self.exists(), Ok(false)) {
+            self.delete_here();
             server.replicate_deletion(&[name]);
         }
     }
 
-    /// Says whether the key existed. The caller replicates that.
-    fn delete_here(self) -> bool {
-        let existed = !matches!(self.exists(), Ok(false));
-        if existed {
-            // SAFETY: the handle is open for writing.
-            unsafe { api!(RedisModule_DeleteKey)(self.handle.0) };
-            self.changed(raw::REDISMODULE_NOTIFY_GENERIC, c"del");
-        }
-        existed
+    /// The caller replicates it.
+    fn delete_here(self) {
+        // SAFETY: the handle is open for writing.
+        unsafe { api!(RedisModule_DeleteKey)(self.handle.0) };
+        self.changed(raw::REDISMODULE_NOTIFY_GENERIC, c"del");
     }
 
     /// Tells watchers, tracking clients and subscribers.

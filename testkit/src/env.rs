@@ -66,10 +66,14 @@ pub(crate) fn wrapper() -> Option<String> {
     setting("GUARD_WRAPPER")
 }
 
-pub(crate) fn faketime_library() -> String {
+pub(crate) fn faketime_libraries() -> String {
     let output = Command::new("faketime")
         .args(["-m", "-f", "+0", "printenv", "LD_PRELOAD"])
         .output()
         .expect("run faketime; `scripts/need faketime` installs it");
-    String::from_utf8_lossy(&output.stdout).trim().to_owned()
+    // A shared jemalloc asks for the time while faketime is starting, so the C library's malloc goes first.
+    format!(
+        "{} libc.so.6",
+        String::from_utf8_lossy(&output.stdout).trim()
+    )
 }

@@ -46,7 +46,7 @@ impl Builder {
     /// Gives the server a wall clock of its own, for [`Server::set_clock`].
     pub fn with_own_clock(mut self) -> Self {
         self.variables.extend([
-            ("LD_PRELOAD", env::faketime_library()),
+            ("LD_PRELOAD", env::faketime_libraries()),
             ("FAKETIME_TIMESTAMP_FILE", CLOCK_FILE.to_owned()),
             ("FAKETIME_NO_CACHE", "1".to_owned()),
             ("FAKETIME_DONT_FAKE_MONOTONIC", "1".to_owned()),

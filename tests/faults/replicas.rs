@@ -82,3 +82,19 @@ fn a_writable_replica_gives_no_lease_either() {
     assert_eq!(replica.run("GUARD.GET missing").status(), "READONLY");
     assert_eq!(replica.run("DBSIZE"), 0);
 }
+
+#[test]
+fn what_the_timer_writes_reaches_the_replica() {
+    let primary = Server::with_config("guard.policies MAXLOADS 1 MAXNULLS 2");
+    let replica = primary.replica();
+    let token = lease(&primary, "first");
+    let mut queued = waiter(&primary, "queued");
+    fill(&primary, "first", &token);
+    queued.read().token();
+    (0..5).for_each(|id| primary.ok(format!("GUARD.SETNULL absent{id}")));
+    primary.wait_for("guard_markers", 2);
+
+    replica.catch_up_with(&primary);
+    assert_eq!(replica.run("DBSIZE"), 4);
+    assert_eq!(contents(&replica), contents(&primary));
+}

@@ -166,3 +166,12 @@ fn very_many_leases_end_or_regroup_between_commands() {
     assert_ne!(replies[2].items().last().unwrap().to_string(), "loading");
     wait_until("they all lapse", || guard.info("guard_lapses") == 30_000);
 }
+
+#[test]
+fn a_long_queue_gives_way_to_another_prefix() {
+    let guard = Guard::with_config("guard.max-flights 20\nguard.policies p: MAXLOADS 1");
+    guard.lease("p:first");
+    let _queue: Vec<Client> = (1..20).map(|id| guard.waiter(&format!("p:{id}"))).collect();
+    guard.lease("other");
+    assert_eq!(guard.info("guard_flights"), 20);
+}

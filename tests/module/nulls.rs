@@ -80,3 +80,12 @@ fn the_oldest_markers_go_first_and_a_value_in_their_place_stays() {
     assert_eq!(guard.run("GET p:old0"), "v");
     assert_eq!(live(&guard, "p:new"), 100);
 }
+
+#[test]
+fn lowering_maxnulls_trims_the_markers_at_the_next_write() {
+    let guard = Guard::with_policies(&["p: NULLTTL 1h"]);
+    flood(&guard, "p:", 10_000);
+    guard.ok("GUARD.POLICY SET p: NULLTTL 1h MAXNULLS 10");
+    guard.ok("GUARD.SETNULL p:next");
+    wait_until("the markers go", || live(&guard, "p:") == 10);
+}

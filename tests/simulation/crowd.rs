@@ -105,8 +105,8 @@ impl Server {
     }
 
     pub fn invalidate(&mut self, name: &str) {
-        let effect = self.engine.delete(key(name), self.now());
-        self.keys.apply(key(name), effect);
+        self.keys.apply(key(name), Effect::Delete);
+        self.engine.deleted(key(name), self.now());
     }
 
     /// Lets a millisecond pass, in which the timer runs once if it was asked for.
@@ -174,7 +174,8 @@ struct Call {
 pub struct Member {
     pub habit: Habit,
     pub served: u64,
-    longest: Ms,
+    /// Of the reads that have ended.
+    pub longest: Ms,
     id: ClientId,
     /// The outermost first.
     calls: Vec<Call>,

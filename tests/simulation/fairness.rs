@@ -168,12 +168,11 @@ fn a_connection_that_loads_all_it_can_leaves_room_for_the_others() {
             }
         }
     };
-    let warm = Crowd::new(0, "MAXLOADS 16", well_behaved()).run(1, &mut greedy);
-    let served = |crowd: &Crowd| -> u64 { crowd.members.iter().map(|member| member.served).sum() };
-    let before = served(&warm);
-    let crowd = warm.run(4, &mut greedy);
-    let alone = 16 * 4 * SECOND / 130;
-    assert!(served(&crowd) - before > alone * 9 / 10);
+    let mut crowd = Crowd::new(0, "MAXLOADS 16", well_behaved()).run(1, &mut greedy);
+    // It has to show its greed first.
+    (crowd.members.iter_mut()).for_each(|member| member.longest = 0);
+    let waited = longest(&crowd.run(4, &mut greedy), |_| true);
+    assert!(waited < 125, "{waited}");
 }
 
 #[test]

@@ -124,7 +124,7 @@ fn pollers_that_are_refused_for_ever_new_keys() {
 #[test]
 fn invalidations_of_ever_new_keys() {
     survive("", |server, serial| {
-        (0..5).for_each(|part| server.invalidate(&format!("job:{serial}:{part}")));
+        (0..10).for_each(|part| server.invalidate(&format!("job:{serial}:{part}")));
     });
 }
 

@@ -52,7 +52,10 @@ impl World {
                 assert_eq!(written, Written::Stored);
                 effect
             }
-            _ => self.engine.delete(row.key(), clocks),
+            _ => {
+                self.engine.deleted(row.key(), clocks);
+                Effect::Delete
+            }
         };
         row.stored.apply(effect, value.as_deref());
         row.last_guard_write = now;

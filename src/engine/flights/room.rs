@@ -2,15 +2,19 @@
 
 use std::collections::VecDeque;
 
-use super::{Context, Flights, flight::Flight, seek::Request};
+use super::{
+    Context, Flights,
+    flight::{Flight, Lease},
+    seek::Request,
+};
 use crate::engine::{
-    answer::Answer,
+    answer::{Answer, RetryReason},
     entry::{Effect, Found, Keyspace},
     ids::{FlightId, OwnedKey},
     limits::{Limits, key_bytes},
-    policies::stats::Counter,
+    policies::{policy::Policy, stats::Counter},
     scrap::Scrap,
-    time::Now,
+    time::{Now, SECOND},
 };
 
 /// Enough of the smallest flights to make room for the largest.
@@ -59,6 +63,13 @@ pub fn clean_up(generation: Option<u64>, found: &Found, now: Now) -> Effect {
     }
 }
 
+pub fn no_room(policy: &Policy) -> Answer {
+    Answer::Retry(
+        policy.stats.load_times.typical().min(SECOND),
+        RetryReason::Limit,
+    )
+}
+
 impl Flights {
     /// Room that needs no flight to give way.
     pub(super) fn spare_bytes(&self, limits: &Limits) -> usize {
@@ -87,7 +98,8 @@ impl Flights {
                 if visit.flight.holder.is_some() {
                     visit.count(Counter::Lapses);
                 }
-                visit.answer_all(Answer::ASK_AGAIN, None);
+                let refusal = no_room(visit.policy());
+                visit.answer_all(refusal, None);
                 visit.end_all();
             });
         }
@@ -100,16 +112,18 @@ impl Flights {
         };
         let own_policy = self.index.usage_of(request.policy).bytes;
         let own_connection = self.index.bytes_held_by(request.terms.client);
-        let mut sample = self.by_key.in_any_order(request.fingerprint).take(SAMPLE);
-        sample.find(|&id| {
-            let flight = &self.all[id as usize].flight;
-            let Some(lease) = flight.holder.filter(|_| flight.waiters.len() == 0) else {
-                return false;
-            };
-            is_hog(self.index.usage_of(flight.policy).bytes, own_policy)
-                || flight.policy == request.policy
-                    && is_hog(self.index.bytes_held_by(lease.terms.client), own_connection)
-        })
+        let sample = self.by_key.in_any_order(request.fingerprint).take(SAMPLE);
+        let hoarded = sample
+            .map(|id| (id, &self.all[id as usize].flight))
+            .filter(|(_, flight)| {
+                let held = |lease: Lease| self.index.bytes_held_by(lease.terms.client);
+                match flight.policy == request.policy {
+                    true => is_hog(flight.holder.map_or(0, held), own_connection),
+                    false => is_hog(self.index.usage_of(flight.policy).bytes, own_policy),
+                }
+            });
+        let least_missed = hoarded.min_by_key(|(_, flight)| flight.waiters.len());
+        least_missed.map(|(id, _)| id)
     }
 
     pub(super) fn sweep(&mut self, cx: &mut Context, keys: &mut dyn Keyspace, steps: usize) {

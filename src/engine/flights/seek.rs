@@ -5,6 +5,7 @@ use super::{
     Context, Flights, MAX_SUPERSEDED,
     flight::{Standing, Terms, Waiter},
     index::Stage,
+    room::no_room,
 };
 use crate::engine::{
     answer::{Answer, RetryReason, Ticket, Token},
@@ -126,8 +127,7 @@ impl Flights {
                 self.open(request.key, request.fingerprint, request.policy)
             }
             None => {
-                let hint = cx.policies[request.policy].stats.load_times.typical();
-                let answer = Answer::Retry(hint.min(SECOND), RetryReason::Limit);
+                let answer = no_room(&cx.policies[request.policy]);
                 return (Sought::Refused(answer), Effect::None);
             }
         };

@@ -80,6 +80,12 @@ impl Breaker {
         }
     }
 
+    pub fn forget_probes(&mut self) {
+        if let Self::Open(probes) = self {
+            probes.turns.iter_mut().for_each(|turn| turn.running = None);
+        }
+    }
+
     /// Says whether that opened the breaker, or kept it open for another cooldown.
     pub fn record(&mut self, rules: &Rules, outcome: &Outcome, now: Ms) -> bool {
         let Some(percent) = rules.breaker else {

@@ -184,5 +184,6 @@ impl Policy {
     pub(super) fn forget_loads(&mut self, scrap: &mut Scrap) {
         scrap.add(std::mem::take(&mut self.loads));
         self.budget = Budget::default();
+        self.breaker.forget_probes();
     }
 }
