@@ -10,7 +10,7 @@ use super::{
 use crate::{
     engine::{
         Key, Ms,
-        answer::Answer,
+        answer::{Answer, RetryReason},
         entry::{Effect, Found, State},
         read::{Read, ReadOptions, Reader},
     },
@@ -90,7 +90,11 @@ pub fn mget(guard: &mut Guard, server: &mut Server, args: &[Arg]) -> Result<()> 
             else {
                 unreachable!("a batch never waits, and a replica has been refused");
             };
-            leases += usize::from(matches!(answer, Answer::Lease(_) | Answer::Refresh(_)));
+            // Looking for room costs as much when there is none.
+            leases += usize::from(matches!(
+                answer,
+                Answer::Lease(_) | Answer::Refresh(_) | Answer::Retry(_, RetryReason::Limit)
+            ));
             if let Effect::Store(header, _) = effect {
                 placeholders.insert(lookup.name, Found::Entry(header));
             }

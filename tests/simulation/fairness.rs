@@ -1,11 +1,11 @@
 //! Every reader that keeps asking is served within a bound, whatever the others do.
 
-use std::iter::repeat_n;
+use std::{collections::VecDeque, iter::repeat_n};
 
 use rand::{Rng, SeedableRng, rngs::SmallRng, seq::IndexedRandom};
 use redis_guard::engine::{
     MINUTE, Ms, SECOND,
-    answer::Answer,
+    answer::{Answer, Token},
     read::{Read, ReadOptions},
     write::WriteOptions,
 };
@@ -146,29 +146,26 @@ fn a_key_that_loads_quickly_takes_a_bounded_share_of_the_rate() {
 
 #[test]
 fn a_connection_that_loads_all_it_can_leaves_room_for_the_others() {
-    let mut leases = Vec::new();
+    let mut leases: VecDeque<(Ms, String, Token)> = VecDeque::new();
     let mut greedy = |server: &mut Server, _| {
         let now = server.now().steady;
-        if !now.is_multiple_of(200) {
-            return;
-        }
-        for (name, lease) in leases.drain(..) {
-            let name: String = name;
+        while leases.front().is_some_and(|(done_at, ..)| *done_at <= now) {
+            let (_, name, token) = leases.pop_front().unwrap();
             let options = WriteOptions {
-                lease,
+                lease: Some(token),
                 ..WriteOptions::default()
             };
             server.write(&name, Some(b"v"), options);
         }
-        for name in (0..100).map(|id| format!("greedy:{now}:{id}")) {
+        for name in (0..20).map(|id| format!("greedy:{now}:{id}")) {
             if let Read::Answer(Answer::Lease(token)) =
                 server.get(1, &name, &ReadOptions::default())
             {
-                leases.push((name, Some(token)));
+                leases.push_back((now + 500, name, token));
             }
         }
     };
-    let mut crowd = Crowd::new(0, "MAXLOADS 16", well_behaved()).run(1, &mut greedy);
+    let mut crowd = Crowd::new(0, "MAXLOADS 16", well_behaved()).run(2, &mut greedy);
     // It has to show its greed first.
     (crowd.members.iter_mut()).for_each(|member| member.longest = 0);
     let waited = longest(&crowd.run(4, &mut greedy), |_| true);

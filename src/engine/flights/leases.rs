@@ -72,7 +72,7 @@ impl Flights {
             visit.end_all();
             if by.is_current {
                 let key = visit.flight.fingerprint.short;
-                visit.policy().budget.key_was_filled(key);
+                visit.policy().budget.places.key_was_filled(key);
             }
         });
         effect

@@ -12,8 +12,9 @@ use crate::engine::{
     entry::{Effect, Found},
     ids::{Depth, Fingerprint, FlightId, Key, LoadId, PolicyId},
     policies::{
-        budget::{Admission, Budget, Claim, Refusal},
+        budget::{Admission, Budget, Refusal},
         line::{Asker, Place},
+        places::Claim,
     },
     time::{Ms, SECOND},
 };
@@ -131,7 +132,7 @@ impl Flights {
                 return (Sought::Refused(answer), Effect::None);
             }
         };
-        let kept_turn = (cx.policies[request.policy].budget).leave_line(&request.claim());
+        let kept_turn = (cx.policies[request.policy].budget.places).leave(&request.claim());
         self.change_at_key(cx, id, request.found, |visit| {
             if let Some(lane) = lane {
                 return Sought::Lease(visit.grant(
@@ -278,7 +279,7 @@ impl Flights {
                 ..loading(until, until - now)
             });
         }
-        let (kept_for, until) = budget.key_kept_for(key.short, now)?;
+        let (kept_for, until) = budget.places.key_kept_for(key.short, now)?;
         (Some(kept_for) != asker).then(|| loading(until, hint))
     }
 
@@ -297,10 +298,10 @@ impl Flights {
         let (claim, now, hint) = (request.claim(), cx.now.steady, obstacle.hint);
         let place = Place::new(cx.serials.next(), claim.connection(), hint, now);
         let max_places = cx.policies.max_places(cx.limits);
-        let budget = &mut cx.policies[request.policy].budget;
-        budget.keep_place_at_key(&claim, place, is_outpaced, max_places);
+        let places = &mut cx.policies[request.policy].budget.places;
+        places.keep_at_key(&claim, place, is_outpaced, max_places);
         if obstacle.lacks == Some(Need::Budget) {
-            budget.keep_place(&claim, place, max_places);
+            places.keep(&claim, place, max_places);
         }
     }
 

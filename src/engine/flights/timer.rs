@@ -148,7 +148,7 @@ impl Flights {
         self.change(cx, id, |visit| {
             if let (Some(waiter), None) = (visit.leave(ticket), visit.flight.holder) {
                 let place = Place::new(waiter.turn, Asker::Connection(waiter.terms.client), 0, now);
-                (visit.policy().budget).keep_turn(key.short, place, max_places);
+                (visit.policy().budget.places).keep_turn(key.short, place, max_places);
             }
             visit.answer(ticket, answer, None);
         });

@@ -1,7 +1,7 @@
 //! The origin budget of one policy: loads at once, loads a second, and whose turn it is.
 //!
 //! Lane 0 has `MAXLOADS` slots. Once they are used, each depth has a lane with a reserve. In a lane,
-//! flights with blocked readers and the places in [`Line`] go in order of arrival. When the turn
+//! flights with blocked readers and the [`Places`] of readers that do not block go in order of arrival. When the turn
 //! comes to a place, it is *called*: a slot stands idle until its reader is back or overdue. So that
 //! absent readers waste little, they hold at most a quarter of the slots and every other turn.
 
@@ -9,44 +9,20 @@ use std::collections::BTreeSet;
 
 use super::{
     greed::Greed,
-    line::{Asker, Line, Place, Scope},
+    line::{Asker, Scope},
+    places::{Claim, Places},
     rate::Rate,
     settings::Rules,
     stats::FIRST_HINT,
 };
 use crate::engine::{
-    ids::{ClientId, Depth, FlightId, LoadId, Turn},
+    ids::{ClientId, Depth, FlightId, Turn},
     time::{Ms, SECOND, set_membership},
 };
 
 const MAX_CALLED: u64 = 16;
-/// Keys that get a place through one connection between two of its turns, so that a flood of new
-/// keys cannot push out the places of others.
-const NEW_KEYS_PER_TURN: u32 = 8;
 /// Of those ahead of a reader, for its hint.
 const MAX_COUNTED: usize = 64;
-
-/// A reader that wants to load.
-#[derive(Clone, Copy)]
-pub struct Claim {
-    pub key: u64,
-    pub client: ClientId,
-    pub depth: Depth,
-    pub batch: Option<LoadId>,
-}
-
-impl Claim {
-    pub fn connection(&self) -> Asker {
-        match self.batch {
-            Some(_) => Asker::Batches(self.client),
-            None => Asker::Connection(self.client),
-        }
-    }
-
-    fn lanes(&self) -> impl Iterator<Item = Depth> + use<> {
-        std::iter::once(0).chain((self.depth > 0).then_some(self.depth))
-    }
-}
 
 pub struct Admission {
     pub lane: Depth,
@@ -77,21 +53,18 @@ struct Lane {
 pub struct Budget {
     /// By depth, as far as any has been used. Every queued flight is in the first.
     lanes: Vec<Lane>,
-    line: Line,
+    pub places: Places,
     rate: Rate,
     greed: Greed,
-    /// A batch takes one place, however many of its keys are refused.
-    last_refused_batch: Option<LoadId>,
 }
 
 impl Default for Budget {
     fn default() -> Self {
         Self {
             lanes: vec![Lane::default()],
-            line: Line::default(),
+            places: Places::default(),
             rate: Rate::default(),
             greed: Greed::default(),
-            last_refused_batch: None,
         }
     }
 }
@@ -103,14 +76,6 @@ impl Budget {
 
     pub fn first_queued(&self) -> Option<FlightId> {
         self.lanes[0].blocked.first().map(|&(_, id)| id)
-    }
-
-    pub fn places(&self) -> usize {
-        self.line.len()
-    }
-
-    pub fn tidy(&mut self, now: Ms) {
-        self.line.tidy(now);
     }
 
     /// Finds a slot that is free for this reader. `is_queued` says that its key's flight is.
@@ -159,7 +124,7 @@ impl Budget {
                 return Ok((id, lane));
             }
             let called = &self.lanes[usize::from(lane)].called;
-            let overdue_at = |&asker| self.line.expects(Scope::Lane(lane), asker, now);
+            let overdue_at = |&asker| self.places.line.expects(Scope::Lane(lane), asker, now);
             changes_at = called.iter().filter_map(overdue_at).chain(changes_at).min();
         }
         Err(changes_at)
@@ -203,65 +168,13 @@ impl Budget {
         {
             return at - now;
         }
-        let place = self.line.get(Scope::Lane(0), Asker::Key(key));
+        let place = self.places.line.get(Scope::Lane(0), Asker::Key(key));
         let (turn, waited) = place.map_or((Turn::MAX, 0), |place| (place.turn, now - place.since));
         let blocked = self.lanes[0].blocked.range(..(turn, 0)).map(drop);
-        let ahead = blocked.chain(self.line.ahead_of(Scope::Lane(0), turn));
+        let ahead = blocked.chain(self.places.line.ahead_of(Scope::Lane(0), turn));
         // Early is cheap, but late leaves a slot idle.
         let half_way = typical * (ahead.take(MAX_COUNTED).count() as u64 + 1) / 2 / slots(rules, 0);
         half_way.clamp(1, waited.clamp(FIRST_HINT, SECOND))
-    }
-
-    /// Keeps a place for a reader that found no room and will not block. `new` is for its first.
-    pub fn keep_place(&mut self, claim: &Claim, mut new: Place, max_places: usize) {
-        let (key, hint, now) = (Asker::Key(claim.key), new.hint, new.since);
-        if claim.batch.is_some() && self.last_refused_batch == claim.batch {
-            return;
-        }
-        self.last_refused_batch = claim.batch;
-        // Its wait for the key's next lease counts here too.
-        let at_key = self.line.get(Scope::Key(claim.key), claim.connection());
-        new.turn = at_key.map_or(new.turn, |place| place.turn);
-        for scope in claim.lanes().map(Scope::Lane) {
-            if self.line.renew(scope, key, hint, now).is_some() {
-                continue;
-            }
-            // A connection that is refused a new key each time keeps asking too.
-            let new_keys = self.line.renew(scope, claim.connection(), hint, now);
-            if new_keys.is_none() {
-                self.line.note(scope, claim.connection(), new, max_places);
-            }
-            if new_keys < Some(NEW_KEYS_PER_TURN) {
-                self.line.note(scope, key, new, max_places);
-            }
-        }
-    }
-
-    /// Keeps the turn of a waiter that ran out of time, in case its key is asked for again.
-    pub fn keep_turn(&mut self, key: u64, place: Place, max_places: usize) {
-        self.line
-            .note(Scope::Lane(0), Asker::Key(key), place, max_places);
-    }
-
-    /// Gives up the places of a reader that now loads or blocks, and returns its key's turn.
-    pub fn leave_line(&mut self, claim: &Claim) -> Option<Turn> {
-        if self.line.is_empty() {
-            return None;
-        }
-        self.line.leave(Scope::Key(claim.key), claim.connection());
-        let turns = claim.lanes().filter_map(|lane| {
-            let place = self.line.leave(Scope::Lane(lane), Asker::Key(claim.key));
-            // Clients ask on a shared connection first, and then block on another.
-            let connection = place.map_or(claim.connection(), |place| place.by);
-            for asker in [claim.connection(), connection] {
-                self.line.leave(Scope::Lane(lane), asker);
-            }
-            let gone = [Asker::Key(claim.key), claim.connection(), connection];
-            let called = &mut self.lane(lane).called;
-            called.retain(|asker| !gone.contains(asker));
-            Some(place?.turn)
-        });
-        turns.min()
     }
 
     /// How many loads one key may have at once, of which all but the last were invalidated.
@@ -275,31 +188,6 @@ impl Budget {
     /// Until when a key has used its share of `RATE`.
     pub fn key_rests_until(&self, rules: &Rules, key: u64, now: Ms) -> Option<Ms> {
         self.rate.key_rests_until(rules.rate?, key, now)
-    }
-
-    /// The connection for which the key's next lease is kept, and until when.
-    pub fn key_kept_for(&mut self, key: u64, now: Ms) -> Option<(Asker, Ms)> {
-        let (_, asker) = self.line.first(Scope::Key(key), &[], now)?;
-        Some((asker, self.line.expects(Scope::Key(key), asker, now)?))
-    }
-
-    /// Keeps a reader's place for the next lease of a key that is invalidated faster than it loads.
-    /// A fenced fill answers only readers that block, so the others each need a lease of their own.
-    pub fn keep_place_at_key(
-        &mut self,
-        claim: &Claim,
-        new: Place,
-        is_outpaced: bool,
-        max_places: usize,
-    ) {
-        let (scope, asker) = (Scope::Key(claim.key), claim.connection());
-        if self.line.renew(scope, asker, new.hint, new.since).is_none() && is_outpaced {
-            self.line.note(scope, asker, new, max_places);
-        }
-    }
-
-    pub fn key_was_filled(&mut self, key: u64) {
-        self.line.key_was_filled(key);
     }
 
     fn lane(&mut self, depth: Depth) -> &mut Lane {
@@ -332,7 +220,7 @@ impl Budget {
             false => (kept_slots.min(by_rate)).min(rules.rate.map_or(u64::MAX, quarter)),
         };
 
-        let (scope, line) = (Scope::Lane(depth), &mut self.line);
+        let (scope, line) = (Scope::Lane(depth), &mut self.places.line);
         let lane = &mut self.lanes[usize::from(depth)];
         lane.called
             .retain(|&asker| line.expects(scope, asker, now).is_some());

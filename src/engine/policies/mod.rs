@@ -5,6 +5,7 @@ pub(super) mod budget;
 mod greed;
 mod jitter;
 pub(super) mod line;
+pub(super) mod places;
 pub(super) mod policy;
 mod rate;
 pub mod settings;
@@ -163,7 +164,7 @@ impl Policies {
     }
 
     pub fn tidy(&mut self, now: Ms) {
-        (self.all.iter_mut()).for_each(|(_, policy)| policy.budget.tidy(now));
+        (self.all.iter_mut()).for_each(|(_, policy)| policy.budget.places.line.tidy(now));
     }
 
     /// How many places each policy's line may have.
@@ -172,7 +173,10 @@ impl Policies {
     }
 
     pub fn line_bytes(&self) -> usize {
-        self.all().map(|own| own.budget.places()).sum::<usize>() * PLACE_BYTES
+        self.all()
+            .map(|own| own.budget.places.line.len())
+            .sum::<usize>()
+            * PLACE_BYTES
     }
 }
 

@@ -24,7 +24,8 @@ async fn a_batch_may_be_larger_than_one_command() {
     let server = Server::start();
     let (client, origin) = (client(&server).await, Origin::new(1));
     assert_eq!(origin.batch(&client, &keys(10_001)).await.len(), 10_001);
-    assert_eq!((origin.loads(), server.count("guard_fills")), (1, 10_001));
+    // The server gives 3,000 leases at a time.
+    assert_eq!((origin.loads(), server.count("guard_fills")), (4, 10_001));
 }
 
 #[tokio::test(flavor = "multi_thread")]
