@@ -56,6 +56,9 @@ impl Flights {
         {
             return Some(now);
         }
+        if self.all.is_empty() {
+            return None;
+        }
         let deadline = self.index.next_deadline(now);
         let Some(first) = self.waiting.tickets.keys().next() else {
             return deadline.filter(|&at| at <= now);
