@@ -2,9 +2,9 @@
 
 use std::{ffi::CStr, slice};
 
-use redis_module::raw::{self, RedisModuleKey};
+use redis_module::raw::{self, RedisModuleKey, RedisModuleString};
 
-use super::{Arg, Global, Owned, Server};
+use super::{Arg, Global, OK, Owned, Server, native};
 
 #[derive(Clone, Copy, Debug)]
 pub struct NotAString;
@@ -94,6 +94,40 @@ impl Server {
             name,
         }
     }
+
+    /// Deletes the keys, replicates that as one command, and says how many existed. It stops at one
+    /// that is not a string.
+    pub fn delete_all(&mut self, names: &[Arg]) -> Result<usize, NotAString> {
+        let mut deleted = Vec::new();
+        let outcome = names.iter().try_for_each(|name| {
+            let key = self.open(name);
+            if key.exists()? {
+                key.delete_here();
+                deleted.push(name.0);
+            }
+            Ok(())
+        });
+        if !deleted.is_empty() {
+            self.replicate_deletion(&deleted);
+        }
+        outcome.map(|()| deleted.len())
+    }
+
+    fn replicate_deletion(&self, names: &[*mut RedisModuleString]) {
+        _ = native::DEL_OR_UNLINK.iter().any(|command| {
+            let (format, len) = (c"v".as_ptr(), names.len());
+            // SAFETY: the context and the names are live, and the format takes an array and its length.
+            unsafe {
+                api!(RedisModule_Replicate)(
+                    self.context,
+                    command.as_ptr(),
+                    format,
+                    names.as_ptr(),
+                    len,
+                ) == OK
+            }
+        });
+    }
 }
 
 pub struct OpenKey<'a> {
@@ -122,9 +156,13 @@ impl OpenKey<'_> {
         unsafe { self.handle.stored() }
     }
 
-    /// Replaces the key with `head` followed by `body`.
-    pub fn store(mut self, head: &[u8], body: &[u8], expires_at: u64) {
+    /// Replaces the key with `head` followed by `body`. `frequency` sets its LFU counter.
+    pub fn store(mut self, head: &[u8], body: &[u8], expires_at: u64, frequency: Option<u8>) {
         self.resize(head.len() + body.len());
+        if let Some(frequency) = frequency {
+            // SAFETY: the handle is open, and the key exists.
+            unsafe { api!(RedisModule_SetLFU)(self.handle.0, frequency.into()) };
+        }
         // SAFETY: the handle is open for writing.
         unsafe { api!(RedisModule_SetAbsExpire)(self.handle.0, expires_at as i64) };
         let context = self.server.context;
@@ -137,7 +175,7 @@ impl OpenKey<'_> {
         unsafe {
             api!(RedisModule_Replicate)(
                 context,
-                c"SET".as_ptr(),
+                native::SET.as_ptr(),
                 c"sbsl".as_ptr(),
                 name,
                 string.as_ptr(),
@@ -192,7 +230,7 @@ impl OpenKey<'_> {
         unsafe {
             api!(RedisModule_Replicate)(
                 self.server.context,
-                c"SETRANGE".as_ptr(),
+                native::SETRANGE.as_ptr(),
                 c"slb".as_ptr(),
                 self.name.0,
                 0_i64,
@@ -211,7 +249,7 @@ impl OpenKey<'_> {
             api!(RedisModule_SetAbsExpire)(self.handle.0, at as i64);
             api!(RedisModule_Replicate)(
                 self.server.context,
-                c"PEXPIREAT".as_ptr(),
+                native::PEXPIREAT.as_ptr(),
                 c"sl".as_ptr(),
                 self.name.0,
                 at as i64,
@@ -220,19 +258,17 @@ impl OpenKey<'_> {
     }
 
     pub fn delete(self) {
-        if matches!(self.exists(), Ok(false)) {
-            return;
+        let (server, name) = (self.server, self.name.0);
+        if !matches!(self.exists(), Ok(false)) {
+            self.delete_here();
+            server.replicate_deletion(&[name]);
         }
-        // SAFETY: the handle is open for writing, and the format names the one argument's type.
-        unsafe {
-            api!(RedisModule_DeleteKey)(self.handle.0);
-            api!(RedisModule_Replicate)(
-                self.server.context,
-                c"DEL".as_ptr(),
-                c"s".as_ptr(),
-                self.name.0,
-            );
-        }
+    }
+
+    /// The caller replicates it.
+    fn delete_here(self) {
+        // SAFETY: the handle is open for writing.
+        unsafe { api!(RedisModule_DeleteKey)(self.handle.0) };
         self.changed(raw::REDISMODULE_NOTIFY_GENERIC, c"del");
     }
 

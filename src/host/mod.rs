@@ -23,8 +23,9 @@ mod config;
 mod info;
 mod keys;
 mod load;
-mod recording;
+mod native;
 mod reply;
+mod scan;
 mod server;
 mod strings;
 
@@ -38,10 +39,10 @@ pub use self::{
     config::Setting,
     info::{Info, ServerInfo},
     keys::{NotAString, OpenKey, Stored},
-    load::{RawContext, load, unload},
-    recording::{Phrase, Recordings},
+    load::{RawContext, is_in_service, load, unload},
     reply::Reply,
-    server::{LogLevel, Server, command_time, log, random_seed, time},
+    scan::Scan,
+    server::{LogLevel, Server, command_time, log, random_seed, steady_time},
     strings::{Arg, Owned},
 };
 
@@ -60,6 +61,8 @@ pub trait Module: 'static {
     /// since a server is free to look for keys on an I/O thread.
     fn counted_keys(args: &[Arg]) -> usize;
     fn event(server: &mut Server, event: Event);
+    /// The server has dropped a key of the selected database for want of memory.
+    fn evicted(server: &mut Server, key: &Arg);
     /// A client has sent `CLUSTER` with these first arguments. The server may yet refuse it.
     fn cluster_command(args: [&[u8]; 3]);
     fn info(info: &mut Info);
@@ -72,6 +75,8 @@ pub enum Event {
     Timer,
     /// Comes `hz` times a second.
     Cron,
+    /// `CONFIG SET` has changed something.
+    Configured,
     Disconnected(u64),
     /// The server has taken a blocked client back. Its handle must still be answered.
     Unblocked {

@@ -4,14 +4,17 @@
 //! clients saw while the faults happened, and `history` checks the record.
 
 mod acl;
+mod clock;
 mod cluster;
 mod connections;
 mod disk;
 mod failover;
+mod floods;
 mod format;
 mod history;
 mod hostile;
 mod memory;
+mod renamed;
 mod replicas;
 mod restart;
 mod slots;
