@@ -11,6 +11,7 @@ export MAVEN_OPTS ?= -XX:TieredStopAtLevel=1 -XX:+UseSerialGC
 mvn := mvn --batch-mode --no-transfer-progress
 
 BOOT_VERSIONS ?= 3.5.16 4.2.0
+BOOT_4_LIBRARIES := -Dredisson.version=4.8.0 -Dkotlin.compiler.version=2.4.21
 boot_tests := $(addprefix test-,$(BOOT_VERSIONS))
 
 .PHONY: install example test $(boot_tests) lint format tools
@@ -31,7 +32,7 @@ $(boot_tests): test-%: install
 	copy=$$(mktemp -d) && trap 'rm -rf "$$copy"' EXIT && cp -R example/pom.xml example/src "$$copy" && \
 	$(mvn) --quiet --file "$$copy" -Dspring-boot.version=$* package && \
 	GUARD_SERVER=$(GUARD_SERVER) GUARD_EXAMPLE_JAR="$$copy/target/shop.jar" \
-	$(mvn) --file tests -Dspring-boot.version=$* $(if $(filter 4.%,$*),-Dredisson.version=4.8.0) test
+	$(mvn) --file tests -Dspring-boot.version=$* $(if $(filter 4.%,$*),$(BOOT_4_LIBRARIES)) test
 
 lint: install ## Check layout and style; every compile has -Xlint -Werror
 	$(mvn) --quiet --non-recursive spotless:check checkstyle:check

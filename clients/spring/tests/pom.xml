@@ -13,6 +13,7 @@
 
   <properties>
     <redisson.version>3.52.0</redisson.version>
+    <kotlin.compiler.version>1.9.25</kotlin.compiler.version>
   </properties>
 
   <dependencies>
@@ -95,11 +96,47 @@
       <groupId>com.fasterxml.jackson.core</groupId>
       <artifactId>jackson-databind</artifactId>
     </dependency>
+    <dependency>
+      <groupId>com.google.protobuf</groupId>
+      <artifactId>protobuf-java</artifactId>
+      <version>4.31.1</version>
+    </dependency>
+    <dependency>
+      <groupId>org.jetbrains.kotlin</groupId>
+      <artifactId>kotlin-reflect</artifactId>
+    </dependency>
+    <dependency>
+      <groupId>org.jetbrains.kotlinx</groupId>
+      <artifactId>kotlinx-coroutines-reactor</artifactId>
+    </dependency>
   </dependencies>
 
   <build>
     <directory>target/${spring-boot.version}</directory>
     <plugins>
+      <plugin>
+        <groupId>org.jetbrains.kotlin</groupId>
+        <artifactId>kotlin-maven-plugin</artifactId>
+        <version>${kotlin.compiler.version}</version>
+        <executions>
+          <execution>
+            <phase>process-test-sources</phase>
+            <goals>
+              <goal>test-compile</goal>
+            </goals>
+            <configuration>
+              <sourceDirs>src/test/kotlin</sourceDirs>
+              <jvmTarget>17</jvmTarget>
+              <javaParameters>true</javaParameters>
+              <args>
+                <arg>-Werror</arg>
+                <!-- MyBatis-Plus has classes from a newer Kotlin than that of Spring Boot 3. -->
+                <arg>-Xskip-metadata-version-check</arg>
+              </args>
+            </configuration>
+          </execution>
+        </executions>
+      </plugin>
       <plugin>
         <artifactId>maven-compiler-plugin</artifactId>
         <configuration>

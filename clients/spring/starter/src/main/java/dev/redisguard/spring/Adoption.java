@@ -1,5 +1,6 @@
 package dev.redisguard.spring;
 
+import com.github.benmanes.caffeine.cache.Caffeine;
 import java.lang.reflect.Modifier;
 import java.util.Arrays;
 import java.util.Collections;
@@ -17,6 +18,7 @@ import org.springframework.aop.framework.ProxyFactory;
 import org.springframework.cache.Cache;
 import org.springframework.cache.CacheManager;
 import org.springframework.cache.transaction.TransactionAwareCacheDecorator;
+import org.springframework.data.redis.cache.RedisCache;
 import org.springframework.data.redis.cache.RedisCacheManager;
 
 /**
@@ -25,10 +27,23 @@ import org.springframework.data.redis.cache.RedisCacheManager;
  */
 final class Adoption implements MethodInterceptor {
 
+    /** Only a manager that makes a new cache for every call comes near. */
+    private static final int MAX_CACHES = 100_000;
+
     private final CacheManager stock;
     private final Supplier<GuardCacheManager> guard;
     private final boolean byDefault;
-    private final Map<String, GuardCache> adopted = new ConcurrentHashMap<>();
+
+    /** By the identity of the manager's own cache, which it may pick anew for each call, as for the thread's tenant. */
+    private final Map<Object, GuardCache> adopted = Caffeine.newBuilder()
+            .weakKeys()
+            .maximumSize(MAX_CACHES)
+            .<Object, GuardCache>build()
+            .asMap();
+
+    /** For caches whose keys depend on their name alone, where each is really kept. */
+    private final Map<String, Object> stores = new ConcurrentHashMap<>();
+
     private final Map<String, Boolean> enabled = new ConcurrentHashMap<>();
 
     private Adoption(CacheManager stock, Supplier<GuardCacheManager> guard, boolean byDefault) {
@@ -70,7 +85,7 @@ final class Adoption implements MethodInterceptor {
         }
         if (method.equals("getCacheNames")) {
             Set<String> names = new LinkedHashSet<>(stock.getCacheNames());
-            names.addAll(adopted.keySet());
+            names.addAll(stores.keySet());
             return Collections.unmodifiableSet(names);
         }
         if (method.equals("resetCaches")) {
@@ -80,24 +95,31 @@ final class Adoption implements MethodInterceptor {
     }
 
     private Cache cache(String name) {
-        GuardCache known = adopted.get(name);
+        if (!enabled.computeIfAbsent(name, this::isEnabled)) {
+            return stock.getCache(name);
+        }
+        // Spring Boot may have picked another provider from the class path. Nobody meant that to have a say.
+        if (byDefault && !(stock instanceof RedisCacheManager)) {
+            return adopted(name, null, stores.computeIfAbsent(name, first -> new Object()));
+        }
+        Cache own = undecorated(stock.getCache(name));
+        return own == null || own instanceof GuardCache ? own : adopted(name, own, own);
+    }
+
+    private GuardCache adopted(String name, Cache own, Object identity) {
+        GuardCache known = adopted.get(identity);
         if (known != null) {
             return known;
         }
-        boolean wanted = enabled.computeIfAbsent(name, this::isEnabled);
-        // Spring Boot may have picked another provider from the class path. Nobody meant that to have a say.
-        boolean asksStock = !wanted || !byDefault || stock instanceof RedisCacheManager;
-        Cache own = asksStock ? stock.getCache(name) : null;
-        if (!wanted || asksStock && own == null || undecorated(own) instanceof GuardCache) {
-            return own;
+        if (own != null
+                && !(own instanceof RedisCache)
+                && stores.computeIfAbsent(own.getName(), first -> own.getNativeCache()) != own.getNativeCache()) {
+            throw new GuardException("The CacheManager has several caches named '" + own.getName() + "', whose entries"
+                    + " Guard would mix. Give each its own name, or set " + GuardSettings.name(name, "enabled")
+                    + "=false.");
         }
-        GuardCacheManager caches = guard.get();
-        synchronized (this) {
-            if (!adopted.containsKey(name)) {
-                adopted.put(name, caches.adopt(name, undecorated(own), stock));
-            }
-            return adopted.get(name);
-        }
+        GuardCache made = guard.get().adopt(name, own, stock);
+        return Objects.requireNonNullElse(adopted.putIfAbsent(identity, made), made);
     }
 
     private boolean isEnabled(String name) {

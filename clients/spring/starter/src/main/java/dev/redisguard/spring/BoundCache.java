@@ -62,6 +62,7 @@ final class BoundCache implements Cache {
     @Override
     public CompletableFuture<ValueWrapper> retrieve(Object id) {
         call.useWorkers(cache.threads().blocking());
+        call.handOverWaits(null);
         return lookup(id).getAsync();
     }
 

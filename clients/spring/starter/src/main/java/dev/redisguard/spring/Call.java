@@ -25,13 +25,13 @@ final class Call {
     private static final ThreadLocal<Call> CURRENT = new ThreadLocal<>();
 
     /** Null outside a transaction. */
-    final Transaction transaction = Transaction.current();
+    final Transaction transaction;
 
     /** Null unless the call came through the interceptor. */
     final CacheErrorHandler errorHandler;
 
     private final Call parent = CURRENT.get();
-    private final int suspensions = transaction == null ? 0 : transaction.suspensions();
+    private final int suspensions;
     private final Function<Throwable, Ending> endings;
     private final Map<String, Lease> leases = new HashMap<>();
     private final Set<Lease> inherited = new HashSet<>();
@@ -44,8 +44,11 @@ final class Call {
     private volatile boolean loaded;
     private volatile boolean distrusted;
     private volatile boolean sync;
+    private volatile Consumer<Lookup> waitTaker;
 
-    Call(Function<Throwable, Ending> endings, CacheErrorHandler errorHandler) {
+    Call(Function<Throwable, Ending> endings, CacheErrorHandler errorHandler, Transaction transaction) {
+        this.transaction = transaction;
+        suspensions = transaction == null ? 0 : transaction.suspensions();
         this.endings = endings;
         this.errorHandler = errorHandler;
     }
@@ -230,6 +233,19 @@ final class Call {
     /** Whether the method may have committed by itself, as with REQUIRES_NEW. */
     boolean leftTransaction() {
         return transaction != null && transaction.suspensions() != suspensions;
+    }
+
+    /** Has a read that would block count as a miss, and go to {@code taker} to be waited for. Null ends that. */
+    void handOverWaits(Consumer<Lookup> taker) {
+        waitTaker = taker;
+    }
+
+    boolean handsOverWait(Lookup lookup) {
+        Consumer<Lookup> taker = waitTaker;
+        if (taker != null) {
+            taker.accept(lookup);
+        }
+        return taker != null;
     }
 
     /** Notes that the method is cached with {@code sync = true}. */

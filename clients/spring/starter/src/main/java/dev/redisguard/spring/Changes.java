@@ -9,7 +9,10 @@ import java.util.LinkedHashMap;
 import java.util.List;
 import java.util.Map;
 import java.util.Set;
+import org.springframework.cache.Cache.ValueWrapper;
 import org.springframework.cache.interceptor.CacheErrorHandler;
+import org.springframework.cache.support.NullValue;
+import org.springframework.cache.support.SimpleValueWrapper;
 
 /** Puts and evictions in one cache, to be sent together. The last change of a key counts. */
 final class Changes {
@@ -59,6 +62,11 @@ final class Changes {
     void evictInsteadOfPuts() {
         evictions.addAll(puts.keySet());
         puts.clear();
+    }
+
+    ValueWrapper pendingPut(String key) {
+        Put put = puts.get(key);
+        return put == null ? null : new SimpleValueWrapper(put.value instanceof NullValue ? null : put.value);
     }
 
     boolean covers(String key) {

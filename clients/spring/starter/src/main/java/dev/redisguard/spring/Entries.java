@@ -53,7 +53,8 @@ final class Entries {
             counters.add(Event.UNSTORABLE);
             unstorableKeys.put(key.name(), true);
             String problem = "does not store a " + value.getClass().getTypeName() + " with the codec " + values + ": "
-                    + refusal.getMessage() + ". Its callers get it uncached.";
+                    + refusal.getMessage() + ". Its callers get it uncached."
+                    + (values.toString().equals("graph") ? "" : " The codec graph may store it.");
             warnings.once(problem, problem, refusal);
             return null;
         }

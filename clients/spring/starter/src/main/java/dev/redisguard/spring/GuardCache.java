@@ -97,18 +97,11 @@ final class GuardCache implements Cache {
         region.put(newCall(), region.key(id), value, null);
     }
 
-    /** Atomic, unlike the default: of several callers only the one with the lease stores its value. */
+    /** Atomic and immediate, also in a transaction: of several callers only the one with the lease stores its value. */
     @Override
     public ValueWrapper putIfAbsent(Object id, Object value) {
-        Call call = newCall();
-        return call.run(() -> {
-            Lookup lookup = lookup(call, id);
-            ValueWrapper present = lookup.get(true);
-            if (present == null) {
-                lookup.fill(value);
-            }
-            return present;
-        });
+        Call call = new Call(endings, null, null);
+        return call.run(() -> lookup(call, id).putIfAbsent(value));
     }
 
     @Override
@@ -168,7 +161,7 @@ final class GuardCache implements Cache {
     }
 
     Call newCall() {
-        return new Call(endings, null);
+        return new Call(endings, null, Transaction.current());
     }
 
     /** Moves a call's leases to a load in the background. */

@@ -78,7 +78,7 @@ final class GuardCacheInterceptor extends CacheInterceptor {
     }
 
     private Call newCall() {
-        return new Call(endings, getErrorHandler());
+        return new Call(endings, getErrorHandler(), Transaction.current());
     }
 
     private Object intercept(Call call, MethodInvocation invocation, UnaryOperator<Object> shape) {

@@ -12,13 +12,14 @@ import java.util.List;
 import java.util.Map;
 import java.util.concurrent.ConcurrentHashMap;
 import java.util.function.BiConsumer;
-import java.util.stream.Stream;
+import java.util.function.Supplier;
 import org.springframework.beans.factory.ObjectProvider;
 import org.springframework.beans.factory.config.ConfigurableListableBeanFactory;
 import org.springframework.boot.autoconfigure.AutoConfigurationPackages;
 import org.springframework.cache.Cache;
 import org.springframework.cache.CacheManager;
 import org.springframework.data.redis.connection.RedisConnectionFactory;
+import org.springframework.util.function.SingletonSupplier;
 
 /** Makes and owns the guarded caches. The application gets them from its usual {@link CacheManager}. */
 public final class GuardCacheManager implements AutoCloseable {
@@ -30,7 +31,7 @@ public final class GuardCacheManager implements AutoCloseable {
     private final Endings endings;
     private final Client client;
     private final Map<String, Keyspace> keyspaces = new ConcurrentHashMap<>();
-    private final Map<String, GuardCache> byName = new ConcurrentHashMap<>();
+    private final Supplier<List<CacheManager>> managers = SingletonSupplier.of(this::findManagers);
     private final List<BiConsumer<String, Keyspace>> observers = new ArrayList<>();
 
     public GuardCacheManager(
@@ -93,37 +94,39 @@ public final class GuardCacheManager implements AutoCloseable {
 
     /** The cache that an annotation with this name would use. */
     GuardCache cache(String name) {
-        GuardCache cache = byName.get(name);
-        if (cache == null) {
-            cache = managers()
-                    .map(manager -> Adoption.undecorated(manager.getCache(name)))
-                    .filter(GuardCache.class::isInstance)
-                    .map(GuardCache.class::cast)
-                    .findFirst()
-                    .orElseThrow(() -> new GuardException("Cache '" + name + "' is not on Guard. Its CacheManager must"
-                            + " have it, and " + GuardSettings.name(name, "enabled") + " must be true."));
-            byName.put(name, cache);
+        for (CacheManager manager : managers()) {
+            if (Adoption.undecorated(manager.getCache(name)) instanceof GuardCache cache) {
+                return cache;
+            }
         }
-        return cache;
+        throw new GuardException("Cache '" + name + "' is not on Guard. Its CacheManager must have it, and "
+                + GuardSettings.name(name, "enabled") + " must be true.");
     }
 
     /** The primary cache manager, or all if there is none. */
-    Stream<CacheManager> managers() {
-        ObjectProvider<CacheManager> managers = beans.getBeanProvider(CacheManager.class);
-        CacheManager primary = managers.getIfUnique();
-        return primary != null ? Stream.of(primary) : managers.orderedStream();
+    List<CacheManager> managers() {
+        return managers.get();
     }
 
     /** A cache to stand in for one of the manager's, which may be null. */
-    GuardCache adopt(String name, Cache replaced, CacheManager manager) {
+    GuardCache adopt(String asked, Cache replaced, CacheManager manager) {
+        // Managers add a tenant to the name, or take a TTL off it. Keys follow the result, and settings the shorter.
+        String actual = replaced == null ? asked : replaced.getName();
+        String name = actual.length() < asked.length() ? actual : asked;
         StockConfiguration stock = new StockConfiguration(name, replaced, manager, beans);
-        Naming naming = new Naming(name, settings, stock.redis, new Ids(namesakes, stock::convert));
+        Naming naming = new Naming(actual, settings, stock.redis, new Ids(namesakes, stock::convert));
         Values values = codecs.valuesOf(name, stock);
         Lifetimes lifetimes = stock.lifetimes(settings);
-        Keyspace keyspace = keyspace(name, naming.commonPrefix());
+        Keyspace keyspace = keyspace(name, actual.equals(name) ? naming.commonPrefix() : settings.keyPrefix());
         Entries entries =
                 new Entries(name, values, lifetimes, stock.redis.getAllowCacheNullValues(), keyspace.counters());
         return new GuardCache(name, keyspace, naming, entries, client.threads(), endings);
+    }
+
+    private List<CacheManager> findManagers() {
+        ObjectProvider<CacheManager> all = beans.getBeanProvider(CacheManager.class);
+        CacheManager primary = all.getIfUnique();
+        return primary != null ? List.of(primary) : all.orderedStream().toList();
     }
 
     /** Managers that have a cache of the same name share its meters, its waiters and its retries. */

@@ -74,12 +74,27 @@ final class Lookup {
 
     /** Reads without a lease. The hint, which may be null, is the class that the caller hopes for. */
     ValueWrapper peek(Class<?> hint) {
+        ValueWrapper own = call.transaction == null ? null : call.transaction.pendingPut(key);
+        if (own != null) {
+            return own;
+        }
         Read read = mustBypass() ? Read.UNGUARDED : keyspace.peek(key);
         try {
             return read.answered() ? hit(read, bytes -> cache.values().decodeAny(bytes, hint)) : miss();
         } catch (IOException unreadableHere) {
             return miss();
         }
+    }
+
+    /** The value that was there, or null. */
+    ValueWrapper putIfAbsent(Object value) {
+        ValueWrapper present = get(true);
+        Entry entry = present == null ? cache.entries().toStore(subject, value, type) : null;
+        Lease lease = entry == null ? null : call.disown(key);
+        if (lease != null) {
+            lease.fill(entry, System.nanoTime());
+        }
+        return present;
     }
 
     /** Publishes a loaded value, if the call has the lease. */
@@ -170,6 +185,7 @@ final class Lookup {
 
     private ValueWrapper miss() {
         keyspace.counters().add(Event.MISS);
+        OpenSessions.restartIfEmpty();
         return null;
     }
 
@@ -182,6 +198,9 @@ final class Lookup {
         call.own(key, read.lease());
         if (read.refusal() == null || call.holdsAnyLease() || !shouldWait(read)) {
             return CompletableFuture.completedFuture(read);
+        }
+        if (call.handsOverWait(this)) {
+            return CompletableFuture.completedFuture(Read.UNGUARDED);
         }
         return await(read, began, began + keyspace.settings().maxWait().toNanos());
     }

@@ -3,6 +3,7 @@ package dev.redisguard.spring;
 import jakarta.persistence.EntityManager;
 import java.util.OptionalLong;
 import java.util.function.Consumer;
+import org.hibernate.Session;
 import org.springframework.beans.DirectFieldAccessor;
 import org.springframework.orm.jpa.AbstractEntityManagerFactoryBean;
 import org.springframework.orm.jpa.EntityManagerHolder;
@@ -18,6 +19,8 @@ final class OpenSessions {
     private static final ClassLoader LOADER = OpenSessions.class.getClassLoader();
     private static final boolean HAS_JPA = ClassUtils.isPresent("jakarta.persistence.EntityManager", LOADER)
             && ClassUtils.isPresent("org.springframework.orm.jpa.EntityManagerHolder", LOADER);
+    private static final boolean HAS_HIBERNATE = HAS_JPA && ClassUtils.isPresent("org.hibernate.Session", LOADER);
+    private static final String OPENED = "dev.redisguard.opened";
 
     private OpenSessions() {}
 
@@ -25,6 +28,13 @@ final class OpenSessions {
     static void watch(Object bean) {
         if (HAS_JPA) {
             Jpa.watch(bean);
+        }
+    }
+
+    /** A load is about to begin. A session that holds nothing yet can hand it nothing old. */
+    static void restartIfEmpty() {
+        if (HAS_HIBERNATE) {
+            Hibernate.restartIfEmpty();
         }
     }
 
@@ -37,10 +47,23 @@ final class OpenSessions {
         return HAS_JPA ? Jpa.oldest(inTransaction) : OptionalLong.of(System.nanoTime());
     }
 
+    /** Loaded only with Hibernate, since JPA cannot say what a session holds. */
+    private static final class Hibernate {
+
+        static void restartIfEmpty() {
+            for (Object resource :
+                    TransactionSynchronizationManager.getResourceMap().values()) {
+                if (resource instanceof EntityManagerHolder holder
+                        && holder.getEntityManager() instanceof Session session
+                        && session.getStatistics().getEntityCount() == 0) {
+                    session.setProperty(OPENED, System.nanoTime());
+                }
+            }
+        }
+    }
+
     /** Loaded only with JPA. */
     private static final class Jpa {
-
-        private static final String OPENED = "dev.redisguard.opened";
 
         @SuppressWarnings("unchecked")
         static void watch(Object bean) {

@@ -7,6 +7,7 @@ import java.util.function.BiFunction;
 import java.util.function.Supplier;
 import java.util.function.UnaryOperator;
 import org.springframework.cache.interceptor.CacheOperationInvoker.ThrowableWrapper;
+import org.springframework.core.KotlinDetector;
 import org.springframework.core.ReactiveAdapter;
 import org.springframework.core.ReactiveAdapterRegistry;
 import org.springframework.transaction.reactive.TransactionContext;
@@ -36,7 +37,7 @@ final class ReactiveCalls {
             if (context.hasKey(TransactionContext.class)) {
                 joinTransaction(call, new TransactionSynchronizationManager(context.get(TransactionContext.class)));
             }
-            Subscription subscription = new Subscription(call, adapter(method).isMultiValue());
+            Subscription subscription = new Subscription(call, method);
             return Flux.defer(() -> publisher(call.enter(() -> invocation.apply(call, subscription::shape))))
                     .onErrorMap(ThrowableWrapper.class, Throwable::getCause)
                     .doOnError(call::closeAfter)
@@ -77,10 +78,16 @@ final class ReactiveCalls {
         private final Call call;
         private final boolean isMultiValue;
         private final AtomicInteger parties = new AtomicInteger(1);
+        private volatile Lookup awaited;
 
-        Subscription(Call call, boolean isMultiValue) {
+        Subscription(Call call, Method method) {
             this.call = call;
-            this.isMultiValue = isMultiValue;
+            isMultiValue = adapter(method).isMultiValue();
+            // Spring reads the cache for a suspending function as for a plain one, on a thread that the loader may
+            // need.
+            if (KotlinDetector.isSuspendingFunction(method)) {
+                call.handOverWaits(lookup -> awaited = lookup);
+            }
         }
 
         /**
@@ -91,12 +98,24 @@ final class ReactiveCalls {
             if (result == null || call.isSync()) {
                 return result;
             }
-            Flux<Object> items =
-                    call.hasWorkLeft() ? publisher(result).publishOn(Schedulers.boundedElastic()) : publisher(result);
+            call.handOverWaits(null);
+            Flux<Object> items = awaited == null ? loaded(result) : afterWaiting(result);
             return isMultiValue
                     ? items.doOnSubscribe(collecting -> parties.incrementAndGet())
                             .doFinally(this::leave)
                     : items.singleOrEmpty();
+        }
+
+        private Flux<Object> loaded(Object result) {
+            return call.hasWorkLeft() ? publisher(result).publishOn(Schedulers.boundedElastic()) : publisher(result);
+        }
+
+        /** The function has not begun, and does only if the wait ends in a lease. */
+        private Flux<Object> afterWaiting(Object result) {
+            return Mono.fromFuture(awaited::getAsync)
+                    .singleOptional()
+                    .flatMapMany(
+                            hit -> hit.isPresent() ? Mono.justOrEmpty(hit.get().get()) : loaded(result));
         }
 
         void leave(SignalType signal) {

@@ -3,6 +3,7 @@ package dev.redisguard.spring;
 import dev.redisguard.spring.CachedMethods.Use;
 import dev.redisguard.spring.GuardSettings.Group;
 import java.util.Arrays;
+import java.util.LinkedHashSet;
 import java.util.List;
 import java.util.Map;
 import java.util.Objects;
@@ -12,6 +13,7 @@ import java.util.TreeSet;
 import java.util.stream.Stream;
 import org.apache.commons.logging.Log;
 import org.apache.commons.logging.LogFactory;
+import org.springframework.beans.BeansException;
 import org.springframework.beans.factory.config.ConfigurableListableBeanFactory;
 import org.springframework.cache.Cache;
 import org.springframework.cache.CacheManager;
@@ -60,13 +62,22 @@ final class StartUp {
         }
         return aspect.getCacheResolver() instanceof AbstractCacheResolver resolver
                 ? Stream.of(resolver.getCacheManager())
-                : guard.managers();
+                : guard.managers().stream();
     }
 
     private Cache open(CacheManager manager, String name) {
-        Cache cache = Adoption.undecorated(manager.getCache(name));
+        Cache cache;
+        try {
+            cache = Adoption.undecorated(manager.getCache(name));
+        } catch (GuardException | BeansException refusal) {
+            throw refusal;
+        } catch (RuntimeException noTenantYet) {
+            guarded.put(name, name + ": picked by its CacheManager for each call");
+            return null;
+        }
         if (cache instanceof GuardCache) {
             guarded.put(name, cache.toString());
+            guarded.putIfAbsent(cache.getName(), cache.toString());
         } else if (cache != null) {
             others.add(name);
         }
@@ -90,7 +101,7 @@ final class StartUp {
         if (group.isLoose()) {
             return;
         }
-        if (guard.managers()
+        if (guard.managers().stream()
                 .map(manager -> open(manager, name))
                 .filter(Objects::nonNull)
                 .findAny()
@@ -129,8 +140,9 @@ final class StartUp {
     }
 
     private void report() {
-        StringBuilder report = new StringBuilder("Guard took over " + guarded.size() + " caches");
-        guarded.values().forEach(line -> report.append("\n    ").append(line));
+        Set<String> lines = new LinkedHashSet<>(guarded.values());
+        StringBuilder report = new StringBuilder("Guard took over " + lines.size() + " caches");
+        lines.forEach(line -> report.append("\n    ").append(line));
         LOG.info(report);
         if (!others.isEmpty()) {
             LOG.info("Guard leaves the caches " + others + " to their CacheManager. To move one, set"

@@ -9,6 +9,7 @@ import java.util.Map;
 import java.util.Objects;
 import java.util.Set;
 import java.util.function.Consumer;
+import org.springframework.cache.Cache.ValueWrapper;
 import org.springframework.cache.interceptor.CacheErrorHandler;
 import org.springframework.core.Ordered;
 import org.springframework.transaction.TransactionDefinition;
@@ -69,6 +70,15 @@ final class Transaction implements TransactionSynchronization {
     /** Whether the cache holds what this transaction has since changed. */
     synchronized boolean hasChanged(String key) {
         return !ended && changes.values().stream().anyMatch(each -> each.covers(key));
+    }
+
+    /** What the commit will put under a key, or null. */
+    synchronized ValueWrapper pendingPut(String key) {
+        return changes.values().stream()
+                .map(each -> each.pendingPut(key))
+                .filter(put -> put != null && !ended)
+                .findAny()
+                .orElse(null);
     }
 
     synchronized boolean hasLoaded(String key) {

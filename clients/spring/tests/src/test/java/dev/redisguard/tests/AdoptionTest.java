@@ -27,6 +27,7 @@ import org.springframework.beans.factory.support.BeanDefinitionRegistry;
 import org.springframework.beans.factory.support.RootBeanDefinition;
 import org.springframework.boot.test.system.CapturedOutput;
 import org.springframework.boot.test.system.OutputCaptureExtension;
+import org.springframework.cache.Cache;
 import org.springframework.cache.CacheManager;
 import org.springframework.cache.annotation.CachingConfigurer;
 import org.springframework.cache.concurrent.ConcurrentMapCacheManager;
@@ -40,6 +41,7 @@ import org.springframework.data.redis.cache.RedisCache;
 import org.springframework.data.redis.cache.RedisCacheConfiguration;
 import org.springframework.data.redis.cache.RedisCacheManager;
 import org.springframework.data.redis.cache.RedisCacheManager.RedisCacheManagerBuilder;
+import org.springframework.data.redis.cache.RedisCacheWriter;
 import org.springframework.data.redis.connection.RedisConnectionFactory;
 import org.springframework.data.redis.serializer.RedisSerializationContext.SerializationPair;
 import org.springframework.data.redis.serializer.RedisSerializer;
@@ -139,6 +141,21 @@ class AdoptionTest {
             assertThat(app.catalog.find(id, () -> "new")).isEqualTo("new");
             TENANT.set("a");
             assertThat(app.catalog.find(id, noLoad())).isEqualTo("a");
+        } finally {
+            TENANT.remove();
+        }
+    }
+
+    @Test
+    void aManagerThatPicksTheCacheByTenantKeepsTenantsApart() {
+        try (App app = App.on(
+                REDIS, List.of(TenantManager.class), "guard.defaults.enabled=true", "guard.caches.items.ttl=5h")) {
+            for (String tenant : List.of("a", "b")) {
+                TENANT.set(tenant);
+                assertThat(app.catalog.find(id, () -> tenant)).isEqualTo(tenant);
+                assertThat(app.get("items", id, noLoad())).isEqualTo(tenant);
+                assertThat(hoursLeft("guard:items:" + tenant + "::" + id)).isEqualTo(5);
+            }
         } finally {
             TENANT.remove();
         }
@@ -295,6 +312,18 @@ class AdoptionTest {
             return RedisCacheManager.builder(factory)
                     .cacheDefaults(ttl(Duration.ofHours(5)))
                     .build();
+        }
+    }
+
+    static class TenantManager extends RedisCacheManager {
+
+        TenantManager(RedisConnectionFactory factory) {
+            super(RedisCacheWriter.nonLockingRedisCacheWriter(factory), RedisCacheConfiguration.defaultCacheConfig());
+        }
+
+        @Override
+        public Cache getCache(String name) {
+            return super.getCache((name + ":").concat(TENANT.get()));
         }
     }
 

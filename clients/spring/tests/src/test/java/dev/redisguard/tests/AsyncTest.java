@@ -14,12 +14,14 @@ import static org.assertj.core.api.Assertions.assertThat;
 import static org.assertj.core.api.Assertions.assertThatThrownBy;
 
 import java.io.IOException;
+import java.util.List;
 import java.util.concurrent.CompletableFuture;
 import java.util.concurrent.atomic.AtomicBoolean;
 import java.util.concurrent.atomic.AtomicInteger;
 import java.util.function.Supplier;
 import java.util.stream.IntStream;
 import java.util.stream.Stream;
+import org.junit.jupiter.api.Tag;
 import org.junit.jupiter.api.Test;
 import org.springframework.transaction.TransactionDefinition;
 import org.springframework.transaction.reactive.AbstractReactiveTransactionManager;
@@ -120,6 +122,21 @@ class AsyncTest {
                 .isOne();
         second.complete(2L);
         assertThat(TWO.catalog.findFlux(id, Flux.just(3L)).toIterable()).containsExactly(1L, 2L);
+    }
+
+    @Test
+    @Tag("once")
+    void coroutinesOnOneThreadShareOneLoad() {
+        try (App app = App.on(REDIS, List.of(Suspending.class))) {
+            Suspending suspending = app.bean(Suspending.class);
+            CompletableFuture<String> load = new CompletableFuture<>();
+            var callers = spawn(() -> SuspendingKt.findTogether(suspending, id, 10, load));
+            app.awaitWaiters("items", 9);
+            load.complete("value");
+            assertThat(callers.join()).hasSize(10).containsOnly(new Suspending.Row("value", 1));
+            assertThat(SuspendingKt.findTogether(suspending, id, 1, load).get(0).getShouted())
+                    .isEqualTo("VALUE");
+        }
     }
 
     @Test

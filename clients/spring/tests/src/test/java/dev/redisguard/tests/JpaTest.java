@@ -111,6 +111,15 @@ class JpaTest {
         assertThat(REDIS.explain("guard:library::" + id, "state")).isEqualTo("fresh");
     }
 
+    @Test
+    void aSessionThatHoldsNothingYetCachesWhatWasJustEvicted() {
+        inView(() -> {
+            APP.cache("library").evict(id);
+            name();
+        });
+        assertThat(REDIS.explain("guard:library::" + id, "state")).isEqualTo("fresh");
+    }
+
     private String name() {
         return ((Author) library.find(id, entities -> entities.find(Author.class, id))).getName();
     }

@@ -8,6 +8,7 @@ import static org.assertj.core.api.Assertions.assertThat;
 import static org.junit.jupiter.params.provider.Arguments.arguments;
 
 import com.google.common.collect.ImmutableList;
+import com.google.protobuf.StringValue;
 import dev.redisguard.tests.Model.Card;
 import dev.redisguard.tests.Model.Level;
 import dev.redisguard.tests.Model.Tree;
@@ -15,6 +16,7 @@ import java.sql.Timestamp;
 import java.time.Instant;
 import java.time.LocalDate;
 import java.util.ArrayList;
+import java.util.Currency;
 import java.util.Date;
 import java.util.HashMap;
 import java.util.LinkedHashSet;
@@ -53,6 +55,7 @@ class KeysTest {
                 arguments(Level.HIGH, "HIGH"),
                 arguments(new Date(5), "5"),
                 arguments(LocalDate.of(2026, 5, 1), "2026-05-01"),
+                arguments(Currency.getInstance("EUR"), "EUR"),
                 arguments(Optional.of(1), "Optional[1]"),
                 arguments(SimpleKey.EMPTY, "[]"),
                 arguments(new SimpleKey("a,b", null, "", 1), "[a\\,b,\\0,\\e,1]"),
@@ -148,7 +151,10 @@ class KeysTest {
     }
 
     static Stream<Arguments> equal() {
+        StringValue written = StringValue.of("a");
+        written.toByteArray();
         return Stream.of(
+                arguments(StringValue.of("a"), written),
                 arguments(new LinkedHashSet<>(List.of(1, 2)), new LinkedHashSet<>(List.of(2, 1))),
                 arguments(new ArrayList<>(List.of(1, 2)), ImmutableList.of(1, 2)),
                 arguments(new Bare(new LinkedHashSet<>(List.of(1, 2))), new Bare(new LinkedHashSet<>(List.of(2, 1)))),

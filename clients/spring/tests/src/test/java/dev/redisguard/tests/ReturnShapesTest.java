@@ -29,6 +29,7 @@ import java.net.InetAddress;
 import java.net.URI;
 import java.nio.charset.StandardCharsets;
 import java.nio.file.Path;
+import java.security.KeyPairGenerator;
 import java.sql.Timestamp;
 import java.time.Duration;
 import java.time.Instant;
@@ -209,6 +210,11 @@ class ReturnShapesTest {
                 equal(
                         "optionals in fields",
                         new Result<>(0, List.of(Optional.of(1), Optional.empty(), OptionalInt.of(1)))),
+                equal(
+                        "a public key",
+                        Support.unchecked(() -> KeyPairGenerator.getInstance("EC"))
+                                .generateKeyPair()
+                                .getPublic()),
                 equal("BitSet", BitSet.valueOf(new long[] {5, 7})),
                 same("a pattern with flags", Pattern.compile("a", Pattern.CASE_INSENSITIVE), Pattern::flags),
                 same("a string builder", new StringBuilder("a"), Object::toString),

@@ -21,6 +21,7 @@ import org.junit.jupiter.api.Test;
 import org.junit.jupiter.params.ParameterizedTest;
 import org.junit.jupiter.params.provider.CsvSource;
 import org.junit.jupiter.params.provider.ValueSource;
+import org.springframework.cache.Cache;
 import org.springframework.transaction.PlatformTransactionManager;
 import org.springframework.transaction.TransactionDefinition;
 import org.springframework.transaction.TransactionStatus;
@@ -176,6 +177,19 @@ class TransactionsTest {
             assertThat(findElsewhere()).isEqualTo("new");
             status.setRollbackOnly();
         });
+    }
+
+    @Test
+    void putIfAbsentTakesEffectAtOnceAndAPutIsSeenByItsOwnTransaction() {
+        Cache cache = APP.cache("direct");
+        inTransaction(status -> {
+            assertThat(cache.putIfAbsent(id, "first")).isNull();
+            assertThat(cache.putIfAbsent(id, "second").get()).isEqualTo("first");
+            cache.put(id, "third");
+            assertThat(cache.get(id, String.class)).isEqualTo("third");
+            status.setRollbackOnly();
+        });
+        assertThat(cache.get(id, String.class)).isEqualTo("first");
     }
 
     @Test

@@ -8,6 +8,7 @@ import static dev.redisguard.tests.Support.results;
 import static dev.redisguard.tests.Support.spawn;
 import static org.assertj.core.api.Assertions.assertThat;
 
+import com.google.protobuf.StringValue;
 import dev.redisguard.tests.Model.Card;
 import dev.redisguard.tests.Model.Level;
 import dev.redisguard.tests.Model.Result;
@@ -96,6 +97,13 @@ class ValuesTest {
         Account loaded = shapes.account(id, () -> new Account().named("a"));
         assertThat(shapes.account(id, noLoad())).usingRecursiveComparison().isEqualTo(loaded);
         assertThat(REDIS.cli("GUARD.PEEK", key)).doesNotContain("Hello");
+    }
+
+    @Test
+    void aProtobufMessageComesBack() {
+        ONE.template().get("messages", id, StringValue.class, () -> StringValue.of("a"));
+        assertThat(ONE.template().get("messages", id, StringValue.class, noLoad()))
+                .isEqualTo(StringValue.of("a"));
     }
 
     @Test

@@ -60,7 +60,8 @@ final class OwnText {
         if (!Layout.of(argument.getClass()).hasToString()) {
             return null;
         }
-        if (KNOWN_TO_BE_WHOLE.contains(argument.getClass().getName())) {
+        if (KNOWN_TO_BE_WHOLE.contains(argument.getClass().getName())
+                || Layout.of(argument.getClass()).isProtobuf()) {
             return argument.toString();
         }
         OwnText own = new OwnText();

@@ -2,6 +2,7 @@ package dev.redisguard.spring.keys;
 
 import dev.redisguard.spring.keys.Ids.Unspellable;
 import dev.redisguard.spring.values.Layout;
+import java.io.Serializable;
 import java.lang.reflect.Field;
 import java.lang.reflect.Proxy;
 import java.nio.charset.StandardCharsets;
@@ -147,7 +148,9 @@ final class Spelling {
             return tagged("pattern", parts(List.of(pattern.pattern(), pattern.flags())));
         }
         Layout layout = Layout.of(key.getClass());
-        boolean isValue = key instanceof CharSequence || key instanceof Class || layout.hasEquals();
+        boolean isValue = layout.hasEquals()
+                || key instanceof CharSequence
+                || key instanceof Serializable && !key.toString().contains("@");
         if (!isValue || !layout.hasToString()) {
             throw new Unspellable(key.getClass());
         }

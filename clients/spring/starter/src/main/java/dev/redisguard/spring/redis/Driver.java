@@ -24,7 +24,7 @@ interface Driver {
             return new RedissonDriver(factory, timeout);
         }
         throw new GuardException("Guard needs the connection factory of Lettuce, Jedis or Redisson, not "
-                + factory.getClass().getName());
+                + factory.getClass().getName() + ". In a test without Redis, set guard.enabled=false.");
     }
 
     boolean isCluster();

@@ -39,7 +39,7 @@ public final class AllowedClasses {
     private final ClassLoader loader;
     private final List<String> patterns = new ArrayList<>(usualValues());
     private final Set<Type> seen = ConcurrentHashMap.newKeySet();
-    private final Set<Class<?>> declared = ConcurrentHashMap.newKeySet();
+    private final Set<String> declared = ConcurrentHashMap.newKeySet();
 
     /**
      * @param applicationPackages where the application's beans live
@@ -73,7 +73,7 @@ public final class AllowedClasses {
         }
         return type.isPrimitive()
                 || patterns.stream().anyMatch(pattern -> matches(pattern, type))
-                || !Layout.isJdk(type) && (declared.contains(type.getNestHost()) || isInNoJar(type));
+                || !Layout.isJdk(type) && (declared.contains(outermost(type)) || isInNoJar(type));
     }
 
     /** Finds a class without running any of its code. */
@@ -95,7 +95,7 @@ public final class AllowedClasses {
         }
         Class<?> raw = type.toClass();
         if (!raw.isArray() && !Layout.isJdk(raw)) {
-            declared.add(raw.getNestHost());
+            declared.add(outermost(raw));
             try {
                 Layout.of(raw).storedFields().forEach(field -> visit(ResolvableType.forField(field)));
             } catch (LinkageError | TypeNotPresentException optionalDependency) {
@@ -106,8 +106,13 @@ public final class AllowedClasses {
 
     private static boolean matches(String pattern, Class<?> type) {
         return pattern.equals(type.getPackageName())
-                || pattern.equals(type.getNestHost().getName())
+                || pattern.equals(outermost(type))
                 || PatternMatchUtils.simpleMatch(pattern, type.getName());
+    }
+
+    /** By name, since classes compiled for Java 8 know no nest. */
+    private static String outermost(Class<?> type) {
+        return type.getName().split("\\$", 2)[0];
     }
 
     /** Libraries come in jars. What comes from a directory, or from BOOT-INF/classes, is the application's. */

@@ -47,6 +47,7 @@ public final class Layout {
     private final boolean hasToString;
     private boolean hasClosedState;
     private boolean hasStreamHooks;
+    private boolean isProtobuf;
 
     private Layout(Class<?> type) {
         this.type = type;
@@ -97,6 +98,11 @@ public final class Layout {
         return hasClosedState && storedFields.stream().anyMatch(field -> !field.isSynthetic());
     }
 
+    /** A generated message, whose fields change as it is hashed or written. */
+    public boolean isProtobuf() {
+        return isProtobuf;
+    }
+
     public boolean hasEquals() {
         return equalsOwner != Object.class;
     }
@@ -131,6 +137,7 @@ public final class Layout {
 
     private void inspect(Class<?> level) {
         version.append('|').append(level.getName());
+        isProtobuf |= level.getName().equals("com.google.protobuf.AbstractMessage");
         boolean serializable = Serializable.class.isAssignableFrom(level);
         hasStreamHooks |= serializable && !level.isRecord() && declaresStreamHooks(level);
         Field[] declared = level.getDeclaredFields();
