@@ -73,7 +73,7 @@ fn misses_on_a_full_server_add_no_more_keys_than_the_cap_on_flights() {
     server
         .connect()
         .pipeline((0..2000).map(|id| format!("GUARD.GET k{id} HOLD 1h")));
-    assert_eq!(server.run("DBSIZE"), 100);
+    assert!((75..=100).contains(&server.run("DBSIZE").int()));
 }
 
 #[test]

@@ -3,6 +3,8 @@
 use crate::support::*;
 
 const CAP: i64 = 1_000;
+/// What one connection may take of it.
+const SHARE: u32 = 750;
 
 fn capped() -> Guard {
     Guard::with_config(&format!("guard.max-flights {CAP}"))
@@ -18,9 +20,9 @@ fn lease_batch(client: &Client, keys: &[String], options: &str) -> Vec<String> {
 }
 
 #[test]
-fn at_the_cap_a_miss_is_refused_and_nothing_else_is() {
+fn past_its_share_a_miss_is_refused_and_nothing_else_is() {
     let guard = capped();
-    let tokens = lease_batch(&guard, &numbered("k", 0..CAP as u32), "HOLD 1h");
+    let tokens = lease_batch(&guard, &numbered("k", 0..SHARE), "HOLD 1h");
     guard.make_stale("old", "v");
     let before = guard.snapshot();
     assert_eq!(guard.run("GUARD.GET new").retry_reason(), "limit");
@@ -67,7 +69,7 @@ fn placeholders_in_every_database_count_against_the_cap() {
     let guard = capped();
     for database in 0..4 {
         guard.ok(format!("SELECT {database}"));
-        lease_batch(&guard, &numbered("k", 0..CAP as u32), "HOLD 1ms");
+        lease_batch(&guard, &numbered("k", 0..SHARE), "HOLD 1ms");
         wait_until("the leases lapse", || guard.info("guard_loading") == 0);
     }
     let sizes =
@@ -109,7 +111,7 @@ fn lowering_the_cap_lets_open_loads_finish() {
 }
 
 #[test]
-fn at_the_cap_a_hoard_gives_way_to_another_prefix_or_connection() {
+fn a_hoard_leaves_room_for_another_prefix_or_connection() {
     for (policy, departs, flushes) in [
         ("hoard:", false, false),
         ("unused:", false, false),
@@ -119,7 +121,7 @@ fn at_the_cap_a_hoard_gives_way_to_another_prefix_or_connection() {
         let guard = capped();
         guard.ok(format!("GUARD.POLICY SET {policy}"));
         let hoarder = guard.connect();
-        lease_batch(&hoarder, &numbered("hoard:", 0..CAP as u32), "HOLD 1h");
+        lease_batch(&hoarder, &numbered("hoard:", 0..SHARE), "HOLD 1h");
         if departs {
             hoarder.ok("QUIT");
         }
@@ -137,7 +139,7 @@ fn at_the_cap_a_hoard_gives_way_to_another_prefix_or_connection() {
 fn a_prefix_gets_room_from_another_on_the_same_connection() {
     let guard = capped();
     guard.ok("GUARD.POLICY SET hoard:");
-    lease_batch(&guard, &numbered("hoard:", 0..CAP as u32), "HOLD 1h");
+    lease_batch(&guard, &numbered("hoard:", 0..SHARE), "HOLD 1h");
     guard.lease("other");
     assert_eq!(guard.run("GUARD.GET hoard:more").retry_reason(), "limit");
 }
@@ -168,10 +170,77 @@ fn very_many_leases_end_or_regroup_between_commands() {
 }
 
 #[test]
-fn a_long_queue_gives_way_to_another_prefix() {
-    let guard = Guard::with_config("guard.max-flights 20\nguard.policies p: MAXLOADS 1");
+fn a_long_queue_leaves_room_for_another_prefix() {
+    let guard = Guard::with_config("guard.max-flights 40\nguard.policies p: MAXLOADS 1");
     guard.lease("p:first");
-    let _queue: Vec<Client> = (1..20).map(|id| guard.waiter(&format!("p:{id}"))).collect();
+    let _queue: Vec<Client> = (1..39).map(|id| guard.waiter(&format!("p:{id}"))).collect();
+    let refused = guard.connect().run("GUARD.GET p:last WAIT 1h");
+    assert_eq!(refused.retry_reason(), "limit");
     guard.lease("other");
-    assert_eq!(guard.info("guard_flights"), 20);
+}
+
+#[test]
+fn busy_connections_keep_every_lease_and_leave_room_for_a_quiet_one() {
+    let guard = capped();
+    let workers = [(); 4].map(|()| guard.connect());
+    let mut leases = Vec::new();
+    for (number, worker) in workers.iter().enumerate() {
+        let keys = numbered(&format!("{number}:"), 0..CAP as u32);
+        let batch = worker.run(format!("GUARD.MGET {CAP} {} HOLD 1h BIND", keys.join(" ")));
+        let answers = keys.into_iter().zip(batch.items());
+        let leased = answers.filter(|(_, answer)| answer.items()[0] == "lease");
+        leases.extend(leased.map(|(key, answer)| (key, answer.token())));
+    }
+    guard.lease("quiet");
+    assert!(leases.len() > SHARE as usize);
+    for (key, token) in leases {
+        assert_eq!(guard.fill(&key, "v", &token), "OK");
+    }
+}
+
+#[test]
+fn a_nested_read_has_room_though_its_parents_have_taken_theirs() {
+    let guard = capped();
+    lease_batch(&guard, &numbered("page:", 0..SHARE), "HOLD 1h");
+    let more = guard.pipeline((0..20).map(|id| format!("GUARD.GET more:{id}")));
+    assert_eq!(more[19].retry_reason(), "limit");
+    lease_batch(&guard, &numbered("product:", 0..100), "DEPTH 1");
+    lease_batch(&guard, &numbered("price:", 0..100), "DEPTH 2");
+}
+
+#[test]
+fn lowering_the_cap_ends_abandoned_flights_with_no_reader_to_ask() {
+    let guard = Guard::start();
+    let job = guard.connect();
+    lease_batch(&job, &numbered("k", 0..3 * CAP as u32), "HOLD 1h");
+    job.ok("QUIT");
+    guard.ok(format!("CONFIG SET guard.max-flights {CAP}"));
+    wait_until("the surplus has gone", || guard.run("DBSIZE").int() == CAP);
+    guard.lease("new");
+}
+
+#[test]
+fn the_leases_of_a_closed_connection_stay_exclusive_but_count_as_one_load() {
+    let guard = Guard::with_config("guard.policies MAXLOADS 8");
+    let job = guard.connect();
+    let leases = job.pipeline((0..8).map(|id| format!("GUARD.GET job:{id} HOLD 1h")));
+    let waiter = guard.waiter("other");
+    job.ok("QUIT");
+    waiter.read_last().token();
+    assert_eq!(guard.run("GUARD.GET job:7").retry_reason(), "loading");
+    assert_eq!(guard.fill("job:7", "v", &leases[7].token()), "OK");
+}
+
+#[test]
+fn fenced_loads_of_closed_connections_do_not_hold_up_their_key() {
+    let guard = Guard::with_config("guard.policies MAXLOADS 16");
+    let holders = [(); 2].map(|()| {
+        let holder = guard.connect();
+        holder.run("GUARD.GET k HOLD 1h").token();
+        guard.run("GUARD.DEL k");
+        holder
+    });
+    let waiter = guard.waiter("k");
+    holders.iter().for_each(|holder| holder.ok("QUIT"));
+    waiter.read_last().token();
 }

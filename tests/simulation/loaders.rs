@@ -10,7 +10,7 @@ use redis_guard::engine::{
 
 use crate::{
     ensure,
-    model::{Loader, Style},
+    model::{Loader, Style, parts},
     readers::CLIENTS,
     world::{Checked, Sabotage, World},
 };
@@ -160,6 +160,15 @@ impl World {
             .filter(|loader| loader.request.client == client && loader.request.bind)
         {
             loader.live_until = loader.live_until.min(now);
+        }
+        let mut left: Vec<_> = (self.loaders.iter_mut())
+            .filter(|loader| loader.request.client == client && loader.is_live(now))
+            .collect();
+        left.sort_by_key(|loader| parts(loader.token).1);
+        if let [first, rest @ ..] = &mut left[..] {
+            for loader in rest {
+                (loader.load, loader.request.depth) = (first.load, first.request.depth);
+            }
         }
         // The server never uses a connection's id again.
         self.connections[slot] += CLIENTS;

@@ -146,6 +146,8 @@ pub struct Request {
 pub struct Loader {
     pub request: Request,
     pub token: Token,
+    /// What it counts as in the budget, together with the leases that have the same.
+    pub load: u64,
     pub epoch: u64,
     pub found: Found,
     pub granted_at: Ms,
@@ -160,4 +162,11 @@ impl Loader {
     pub fn is_live(&self, now: Ms) -> bool {
         !self.ended && now < self.live_until
     }
+}
+
+/// A token's serial number and its flight, as its text gives them.
+pub fn parts(token: Token) -> (u64, u64) {
+    let text = token.text();
+    let number = |digits| u64::from_str_radix(str::from_utf8(digits).unwrap(), 16).unwrap();
+    (number(&text[..16]), number(&text[16..]))
 }

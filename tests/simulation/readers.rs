@@ -10,7 +10,7 @@ use redis_guard::engine::{
 
 use crate::{
     ensure,
-    model::{Loader, Request, Style},
+    model::{Loader, Request, Style, parts},
     world::{Checked, World},
 };
 
@@ -169,6 +169,7 @@ impl World {
         self.loaders.push(Loader {
             request,
             token,
+            load: request.batch.unwrap_or(parts(token).0),
             epoch: row.epoch,
             found: row.stored.read(self.clocks()).0,
             granted_at: self.now,
@@ -180,10 +181,10 @@ impl World {
         let (policy, loads) = (self.policy_of(request.row), self.loads());
         let max_loads = |prefix| self.engine.declared_policy(prefix)?.max_loads;
         let max = max_loads(policy).or(max_loads(b"")).unwrap_or(u64::MAX);
-        let outermost: BTreeSet<_> = (self.loaders.iter().enumerate())
-            .filter(|(_, loader)| loader.is_live(self.now) && loader.request.depth == 0)
-            .filter(|(_, loader)| self.policy_of(loader.request.row) == policy)
-            .map(|(index, loader)| loader.request.batch.ok_or(index))
+        let outermost: BTreeSet<_> = (self.loaders.iter())
+            .filter(|loader| loader.is_live(self.now) && loader.request.depth == 0)
+            .filter(|loader| self.policy_of(loader.request.row) == policy)
+            .map(|loader| loader.load)
             .collect();
         ensure!(
             loads.len() == loads_before || request.depth > 0 || outermost.len() as u64 <= max,

@@ -197,21 +197,10 @@ impl World {
     }
 
     /// The loads that count against each policy's budget.
-    pub fn loads(&self) -> BTreeSet<(&[u8], Option<u64>, usize)> {
-        let live = self
-            .loaders
-            .iter()
-            .enumerate()
-            .filter(|(_, loader)| loader.is_live(self.now));
-        live.map(|(index, loader)| {
-            let batch = loader.request.batch;
-            (
-                self.policy_of(loader.request.row),
-                batch,
-                if batch.is_some() { 0 } else { index },
-            )
-        })
-        .collect()
+    pub fn loads(&self) -> BTreeSet<(&[u8], u64)> {
+        let live = self.loaders.iter().filter(|it| it.is_live(self.now));
+        live.map(|loader| (self.policy_of(loader.request.row), loader.load))
+            .collect()
     }
 
     pub fn policy_of(&self, row: usize) -> &[u8] {

@@ -42,13 +42,6 @@ impl ByKey {
         }
     }
 
-    /// Every flight, in an order that is as good as random and depends on `seed`.
-    pub fn in_any_order(&self, seed: Fingerprint) -> impl Iterator<Item = FlightId> {
-        let (before, from) = self.0.split_at(table_of(seed));
-        let tables = from.iter().chain(before);
-        tables.flat_map(|table| table.values().flatten().copied())
-    }
-
     /// Gives back the room that a flood took.
     pub fn tidy(&mut self) {
         for table in &mut self.0 {

@@ -59,6 +59,8 @@ pub struct Index {
     /// Closed connections that still have live leases, and those of them that may have bound ones.
     departed: BTreeSet<ClientId>,
     closing: BTreeSet<ClientId>,
+    /// For each closed connection, the first of its flights that may still be a load of its own.
+    merging: BTreeMap<ClientId, FlightId>,
     by_policy: Vec<Usage>,
     bytes: usize,
 }
@@ -170,7 +172,24 @@ impl Index {
         if self.bytes_held.contains_key(&client) {
             self.departed.insert(client);
             self.closing.insert(client);
+            self.merging.insert(client, 0);
         }
+    }
+
+    pub fn is_merging(&self) -> bool {
+        !self.merging.is_empty()
+    }
+
+    /// The next flight with an unbound lease of a closed connection, and that connection's first.
+    pub fn next_to_merge(&mut self) -> Option<(FlightId, FlightId)> {
+        while let Some((client, from)) = self.merging.pop_first() {
+            let rest = (client, false, from)..=(client, false, FlightId::MAX);
+            if let Some(&(.., id)) = self.holders.range(rest).next() {
+                self.merging.insert(client, id + 1);
+                return Some((id, self.first_held(client, false)?));
+            }
+        }
+        None
     }
 
     pub fn has_departed(&self, client: ClientId) -> bool {

@@ -175,6 +175,23 @@ impl Flights {
     pub fn disconnect(&mut self, cx: &mut Context, client: ClientId) {
         self.index.depart(client);
         self.lapse_overdue(cx, LAPSES_PER_DISCONNECT);
+        self.merge_departed(cx, LAPSES_PER_DISCONNECT);
+    }
+
+    /// Has the leases that a closed connection left count as one load. One may well be filled from
+    /// another connection, as the shell does. Many are those of a job that has died.
+    pub(super) fn merge_departed(&mut self, cx: &mut Context, most: usize) {
+        for _ in 0..most {
+            let Some((id, first)) = self.index.next_to_merge() else {
+                break;
+            };
+            let kept = self.get(first).and_then(|flight| flight.holder);
+            self.change(cx, id, |visit| {
+                if let (Some(lease), Some(kept)) = (&mut visit.flight.holder, kept) {
+                    (lease.load, lease.lane) = (kept.load, kept.lane);
+                }
+            });
+        }
     }
 
     pub(super) fn lapse_overdue(&mut self, cx: &mut Context, most: usize) {

@@ -1,16 +1,15 @@
-//! Keeps flights and their placeholders within their cap, and shares it out when it is reached.
+//! Keeps flights and their placeholders within their cap, and shares it out.
+//!
+//! A live lease is never taken back from its holder. So whoever has much must leave room for others
+//! before the cap is reached, and the more so the less is left.
 
 use std::collections::VecDeque;
 
-use super::{
-    Context, Flights,
-    flight::{Flight, Lease},
-    seek::Request,
-};
+use super::{Context, Flights, flight::Flight, seek::Request};
 use crate::engine::{
     answer::{Answer, RetryReason},
     entry::{Effect, Found, Keyspace},
-    ids::{FlightId, OwnedKey},
+    ids::OwnedKey,
     limits::{Limits, key_bytes},
     policies::{policy::Policy, stats::Counter},
     scrap::Scrap,
@@ -19,8 +18,8 @@ use crate::engine::{
 
 /// Enough of the smallest flights to make room for the largest.
 const MAX_DISPLACED: usize = 256;
-/// Flights looked at to find one of whoever has taken the most.
-const SAMPLE: usize = 16;
+/// A connection with no more flights than this is no hoarder, whatever its prefix is.
+const FEW_FLIGHTS: usize = 16;
 
 /// Placeholders whose flight ended while no command was on their key, with their generations.
 #[derive(Default)]
@@ -77,53 +76,57 @@ impl Flights {
         (limits.flight_bytes()).saturating_sub(self.index.bytes() + excess_litter)
     }
 
-    /// Says whether a new flight fits, after ending abandoned ones, and then those of a policy or a
-    /// connection that has far more than this reader's.
+    /// Says whether a new flight fits, after ending abandoned ones.
     pub(super) fn make_room(&mut self, cx: &mut Context, request: &Request) -> bool {
-        let (cost, cap) = (Flight::cost(request.key.name), cx.limits.flight_bytes());
+        let cap = cx.limits.flight_bytes();
         // A flood leaves the last of the room for litter to the others.
         let is_flooding = self.index.bytes_held_by(request.terms.client) > cap / 12
             || self.index.usage_of(request.policy).bytes > cap / 3;
         let max_litter = cx.limits.litter_bytes() / if is_flooding { 2 } else { 1 };
         for _ in 0..MAX_DISPLACED {
-            if self.len() < cx.limits.max_flights && cost <= self.spare_bytes(cx.limits) {
+            if self.has_room_for(request, cx.limits) {
                 return true;
             }
-            let victim = (self.litter.bytes < max_litter)
-                .then(|| (self.index.abandoned()).or_else(|| self.of_a_hog(request, cost)));
-            let Some(id) = victim.flatten() else {
+            if self.litter.bytes >= max_litter || !self.end_one_abandoned(cx) {
                 break;
-            };
-            self.change(cx, id, |visit| {
-                if visit.flight.holder.is_some() {
-                    visit.count(Counter::Lapses);
-                }
-                let refusal = no_room(visit.policy());
-                visit.answer_all(refusal, None);
-                visit.end_all();
-            });
+            }
         }
         false
     }
 
-    fn of_a_hog(&self, request: &Request, cost: usize) -> Option<FlightId> {
-        let is_hog = |theirs: usize, ours: usize| {
-            theirs > 2 * (ours + cost) && theirs > self.index.bytes() / 8
+    /// Whether the cap has been lowered below what abandoned flights take.
+    pub(super) fn has_surplus(&self, limits: &Limits) -> bool {
+        (self.len() > limits.max_flights || self.index.bytes() > limits.flight_bytes())
+            && self.index.abandoned().is_some()
+    }
+
+    pub(super) fn end_one_abandoned(&mut self, cx: &mut Context) -> bool {
+        let Some(id) = self.index.abandoned() else {
+            return false;
         };
-        let own_policy = self.index.usage_of(request.policy).bytes;
-        let own_connection = self.index.bytes_held_by(request.terms.client);
-        let sample = self.by_key.in_any_order(request.fingerprint).take(SAMPLE);
-        let hoarded = sample
-            .map(|id| (id, &self.all[id as usize].flight))
-            .filter(|(_, flight)| {
-                let held = |lease: Lease| self.index.bytes_held_by(lease.terms.client);
-                match flight.policy == request.policy {
-                    true => is_hog(flight.holder.map_or(0, held), own_connection),
-                    false => is_hog(self.index.usage_of(flight.policy).bytes, own_policy),
-                }
-            });
-        let least_missed = hoarded.min_by_key(|(_, flight)| flight.waiters.len());
-        least_missed.map(|(id, _)| id)
+        self.change(cx, id, |visit| {
+            if visit.flight.holder.is_some() {
+                visit.count(Counter::Lapses);
+            }
+            let refusal = no_room(visit.policy());
+            visit.answer_all(refusal, None);
+            visit.end_all();
+        });
+        true
+    }
+
+    /// Alone, a connection may take 3/4 of the room, a policy's busy connections 7/8, and a policy
+    /// 31/32. A nested read may go four times as far for each depth: its parents cannot end without it.
+    fn has_room_for(&self, request: &Request, limits: &Limits) -> bool {
+        let cost = Flight::cost(request.key.name);
+        let spare_flights = limits.max_flights.saturating_sub(self.len());
+        let free = (self.spare_bytes(limits)).min(spare_flights.saturating_mul(cost));
+        let of_policy = self.index.usage_of(request.policy).bytes;
+        let own = (self.index.bytes_held_by(request.terms.client)).min(of_policy);
+        let reach = free.saturating_mul(1 << (2 * u32::from(request.terms.depth)));
+        free >= cost
+            && own / 3 < reach
+            && of_policy / if own > FEW_FLIGHTS * cost { 7 } else { 31 } < reach
     }
 
     pub(super) fn sweep(&mut self, cx: &mut Context, keys: &mut dyn Keyspace, steps: usize) {

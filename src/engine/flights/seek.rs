@@ -257,7 +257,10 @@ impl Flights {
         let (policy, now) = (&mut cx.policies[policy], cx.now.steady);
         let (mut loads, mut awaited, mut oldest, mut is_exclusive) = (0, 0, now, false);
         for (_, flight) in self.of_key(key) {
-            loads += usize::from(!flight.is_current());
+            // A fenced load whose connection has closed may never end, and must not hold its key up.
+            let is_orphan =
+                (flight.holder).is_some_and(|lease| self.index.has_departed(lease.terms.client));
+            loads += usize::from(!flight.is_current() && !is_orphan);
             awaited += usize::from(!flight.is_current() && flight.waiters.len() > 0);
             oldest = oldest.min(flight.holder.map_or(now, |lease| lease.granted_at));
             is_exclusive |= flight.standing == Standing::Evicted;

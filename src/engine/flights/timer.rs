@@ -34,6 +34,7 @@ impl Flights {
         }
         self.regroup_some(cx);
         self.lapse_overdue(cx, STEPS);
+        self.merge_departed(cx, STEPS);
         for _ in 0..STEPS {
             let Some(id) = self.index.overdue_rest(now) else {
                 break;
@@ -42,6 +43,11 @@ impl Flights {
         }
         self.advance_queues(cx, keys);
         if keys.may_write() {
+            for _ in 0..STEPS {
+                if !(self.has_surplus(cx.limits) && self.end_one_abandoned(cx)) {
+                    break;
+                }
+            }
             self.sweep(cx, keys, 2 * STEPS);
         }
     }
@@ -52,7 +58,8 @@ impl Flights {
         let now = cx.now.steady;
         if !self.waiting.outbox.is_empty()
             || self.regrouping.is_some()
-            || self.litter.bytes() > 0 && may_write()
+            || self.index.is_merging()
+            || (self.litter.bytes() > 0 || self.has_surplus(cx.limits)) && may_write()
         {
             return Some(now);
         }
