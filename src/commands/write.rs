@@ -122,14 +122,19 @@ pub fn del(guard: &mut Guard, server: &mut Server, args: &[Arg]) -> Result<()> {
 
 pub fn softdel(guard: &mut Guard, server: &mut Server, args: &[Arg]) -> Result<()> {
     check_batch(server, args)?;
-    let (now, mut existed) = (guard.now(), 0);
+    let (now, mut existed, mut changed) = (guard.now(), 0, false);
     for arg in args {
         let key = keyspace::key(server, arg)?;
         let open = server.open(arg);
         let (found, _) = decode(open.read());
-        existed += u64::from(open.exists().map_err(|_| wrong_type(key.name))?);
+        let exists = open.exists().map_err(|_| wrong_type(key.name))?;
         let effect = guard.engine.soft_delete(key, &found, now);
+        existed += u64::from(exists);
+        changed |= exists && effect != Effect::None;
         apply(open, effect, &[], guard.engine.limits.eviction);
+    }
+    if !changed {
+        server.replicate_no_change(&args[0]);
     }
     server.reply().integer(existed);
     Ok(())

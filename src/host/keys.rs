@@ -95,22 +95,45 @@ impl Server {
         }
     }
 
-    /// Deletes the keys, replicates that as one command, and says how many existed. It stops at one
-    /// that is not a string.
+    /// Deletes the keys, and says how many existed. It stops at one that is not a string.
+    ///
+    /// Missing keys are replicated too: a replica may still hold them, and `WAIT` covers only what
+    /// its own connection has replicated.
     pub fn delete_all(&mut self, names: &[Arg]) -> Result<usize, NotAString> {
-        let mut deleted = Vec::new();
+        let (mut gone, mut existed) = (Vec::new(), 0);
         let outcome = names.iter().try_for_each(|name| {
             let key = self.open(name);
             if key.exists()? {
                 key.delete_here();
-                deleted.push(name.0);
+                existed += 1;
             }
+            gone.push(name.0);
             Ok(())
         });
-        if !deleted.is_empty() {
-            self.replicate_deletion(&deleted);
+        if !gone.is_empty() {
+            self.replicate_deletion(&gone);
         }
-        outcome.map(|()| deleted.len())
+        outcome.map(|()| existed)
+    }
+
+    /// Replicates a write that changes nothing, so that `WAIT` covers all that came before.
+    pub fn replicate_no_change(&self, name: &Arg) {
+        self.replicate_overwrite(name, &[]);
+    }
+
+    fn replicate_overwrite(&self, name: &Arg, head: &[u8]) {
+        // SAFETY: the context and the name are live, and the format names each argument's type.
+        unsafe {
+            api!(RedisModule_Replicate)(
+                self.context,
+                native::SETRANGE.as_ptr(),
+                c"slb".as_ptr(),
+                name.0,
+                0_i64,
+                head.as_ptr(),
+                head.len(),
+            );
+        }
     }
 
     fn replicate_deletion(&self, names: &[*mut RedisModuleString]) {
@@ -226,18 +249,7 @@ impl OpenKey<'_> {
     /// Overwrites the start of the key's string.
     pub fn restamp(mut self, head: &[u8], expires_at: u64) {
         self.bytes_mut()[..head.len()].copy_from_slice(head);
-        // SAFETY: the context and the name are live, and the format names each argument's type.
-        unsafe {
-            api!(RedisModule_Replicate)(
-                self.server.context,
-                native::SETRANGE.as_ptr(),
-                c"slb".as_ptr(),
-                self.name.0,
-                0_i64,
-                head.as_ptr(),
-                head.len(),
-            );
-        }
+        self.server.replicate_overwrite(self.name, head);
         self.expire_at(expires_at);
         self.changed(raw::REDISMODULE_NOTIFY_STRING, c"setrange");
     }

@@ -98,3 +98,22 @@ fn what_the_timer_writes_reaches_the_replica() {
     assert_eq!(replica.run("DBSIZE"), 4);
     assert_eq!(contents(&replica), contents(&primary));
 }
+
+#[test]
+fn wait_covers_an_invalidation_that_found_its_work_done() {
+    let primary = Server::start();
+    let mut replica = primary.replica();
+    for (first, second) in [("DEL", "DEL"), ("DEL", "SOFTDEL"), ("SOFTDEL", "SOFTDEL")] {
+        primary.ok("GUARD.SETJ k old STALE 1h");
+        let mut writer = primary.connect();
+        replica.catch_up_with(&primary);
+        replica.pause();
+        primary.run(format!("GUARD.{first} k")).int();
+        writer.run(format!("GUARD.{second} k")).int();
+        assert_eq!(writer.run("WAIT 1 50"), 0, "{first}, then {second}");
+        replica.resume();
+        assert_eq!(writer.run("WAIT 1 0"), 1);
+        assert_ne!(replica.run("GUARD.PEEK k").status(), "hit");
+        assert_eq!(contents(&replica), contents(&primary));
+    }
+}
