@@ -2,6 +2,7 @@
 
 SHELL := bash
 PREFIX ?= /usr/local
+POLICIES = $(PREFIX)/etc/redis-guard/policies.conf
 export PATH := $(shell scripts/need --bin):$(PATH)
 export GUARD_MODULE := $(CURDIR)/target/release/libredis_guard.so
 
@@ -31,12 +32,15 @@ cluster: module ## Start a Cluster of three primaries with replicas
 demo: module ## Replay the failures without Guard and with it; ARGS=--help for options
 	@$(with_server) cargo run --release --locked --package guard-demo -- $(ARGS)
 
-install: module guardctl ## Install the module and guardctl under PREFIX
+install: module guardctl ## Install the module, guardctl and a policy file under PREFIX
 	install -D -m 755 "$(GUARD_MODULE)" "$(DESTDIR)$(PREFIX)/lib/redis/modules/libredis_guard.so"
 	install -D -m 755 target/release/guardctl "$(DESTDIR)$(PREFIX)/bin/guardctl"
-	@echo "Add to your redis.conf, with MAXLOADS as the queries that your database can run at once:"
+	test -e "$(DESTDIR)$(POLICIES)" || install -D -m 644 policies.conf "$(DESTDIR)$(POLICIES)"
+	@echo "Add to your redis.conf:"
 	@echo "    loadmodule $(PREFIX)/lib/redis/modules/libredis_guard.so"
-	@echo "    guard.policies MAXLOADS 64 BREAKER 50%"
+	@echo "    guard.policy-file $(POLICIES)"
+	@echo "In that file, size MAXLOADS as the queries that your database can run at once."
+	@echo "For GUARD.POLICY SAVE, the server's user must be able to write its directory."
 
 dist: module guardctl ## Pack the module, guardctl and a config into dist/
 	guardctl/dist.sh

@@ -20,7 +20,7 @@ trap 'rm -rf "$stage"' EXIT
 
 mkdir -p "$stage/$name" dist
 install -m 755 "$built/$module" "$built/guardctl" guardctl/dist-files/start "$stage/$name"
-install -m 644 guardctl/alerts.yml guardctl/dist-files/README.md "$stage/$name"
+install -m 644 policies.conf guardctl/alerts.yml guardctl/dist-files/README.md "$stage/$name"
 sed -e 's/, for .make run.//' \
     -e "s|^loadmodule target/release/libredis_guard\.so|loadmodule ./$module|" redis.conf >"$stage/$name/redis.conf"
 grep -q "^loadmodule \./$module" "$stage/$name/redis.conf" ||

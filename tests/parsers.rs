@@ -5,7 +5,16 @@ use proptest::prelude::*;
 use proptest::sample::{select, subsequence};
 use redis_guard::engine::entry::{FORMAT, Found, HEADER_LEN, Header, Kind};
 use redis_guard::engine::policies::Declared;
-use redis_guard::syntax::{self, config, options, pattern::Compiler, policy, values};
+use redis_guard::syntax::{
+    self, config,
+    directive::{self, Directive},
+    mistakes::check_inherited_match,
+    options,
+    pattern::Compiler,
+    policy,
+    policy_file::PolicyFile,
+    values,
+};
 
 const UNITS: [(&str, u64); 5] = [
     ("ms", 1),
@@ -100,12 +109,22 @@ fn header() -> impl Strategy<Value = Header> {
     )
 }
 
-fn render(declared: &Declared) -> String {
-    config::render(
-        declared
-            .iter()
-            .map(|(prefix, settings)| (&**prefix, settings)),
-    )
+fn declared() -> impl Strategy<Value = Declared> {
+    let settings = policy_options().prop_map(|options| policy::parse(&options.concat()).unwrap());
+    let is_accepted = |declared: &Declared| {
+        let accepts = |(prefix, settings)| {
+            let options = policy::describe(settings);
+            let words = options.iter().flat_map(|(name, value)| [*name, value]);
+            policy::parse_command(
+                prefix,
+                &Vec::from_iter(["LITERAL"].into_iter().chain(words)),
+            )
+            .is_ok()
+        };
+        config::each(declared).all(accepts) && check_inherited_match(config::each(declared)).is_ok()
+    };
+    btree_map(prefix().prop_map(Box::from), settings, 0..5)
+        .prop_filter("no pattern starts with its prefix", is_accepted)
 }
 
 fn any_duration(text: &str) -> Option<u64> {
@@ -196,14 +215,25 @@ proptest! {
     }
 
     #[test]
-    fn any_policies_survive_the_configuration_line(policies in btree_map(prefix(), policy_options(), 0..5)) {
-        let declared: Declared = policies
-            .into_iter()
-            .map(|(prefix, options)| (prefix.into(), policy::parse(&options.concat()).unwrap()))
-            .collect();
-        let line = render(&declared);
+    fn any_policies_survive_the_configuration_line(declared in declared()) {
+        let line = config::render(config::each(&declared));
         prop_assert!(line.bytes().all(|byte| (b' '..=b'~').contains(&byte)), "{line:?}");
         prop_assert_eq!(config::parse(line.as_bytes(), Compiler::for_command([])), Ok(declared));
+    }
+
+    #[test]
+    fn a_saved_line_reads_back_as_its_value(value in "[ -~]{0,40}") {
+        let read = Directive::parse(directive::render("name", &value).as_bytes());
+        prop_assert_eq!((read.value, read.lost_escape), (value.into_bytes(), None));
+    }
+
+    #[test]
+    fn any_policies_survive_being_saved_over_any_others(old in declared(), new in declared()) {
+        let read = |text| PolicyFile::parse(text, Compiler::for_start_up()).unwrap();
+        let first = read(b"# kept").with(&old);
+        let second = read(&first).with(&new);
+        prop_assert!(second.starts_with(b"# kept"));
+        prop_assert_eq!((read(&first).policies, read(&second).policies), (old, new));
     }
 
     #[test]

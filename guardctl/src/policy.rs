@@ -22,7 +22,8 @@ pub enum Command {
         /// '' for the policy that all others inherit from
         prefix: OsString,
         /// TTL, JITTER, STALE, AHEAD, NULLTTL, HOLD, BACKOFF, MATCH, MAXNULLS, MAXLOADS, RATE,
-        /// BREAKER or COOLDOWN, each with its value
+        /// BREAKER or COOLDOWN, each with its value. Start with LITERAL if the prefix only looks like
+        /// a pattern
         #[arg(value_name = "OPTION VALUE")]
         options: Vec<OsString>,
         #[command(flatten)]
@@ -40,7 +41,7 @@ pub enum Command {
 
 #[derive(clap::Args)]
 pub struct Save {
-    /// Also run CONFIG REWRITE, so that the change outlasts a restart
+    /// Also save each node's policies, so that the change outlasts a restart
     #[arg(long)]
     save: bool,
 }
@@ -72,9 +73,7 @@ impl Command {
         let any_changed = !answers.given.is_empty();
         let changed = Changed::new(action, &prefix, answers);
         if save && any_changed {
-            let saved = fleet
-                .ask(async |_, to| to.query::<()>(cmd("CONFIG").arg("REWRITE")).await)
-                .await;
+            let saved = fleet.ask(async |_, node| save_policies(node).await).await;
             if let Ok(changed) = &changed {
                 saved
                     .all()
@@ -83,6 +82,16 @@ impl Command {
         }
         output.print(&changed?);
         Ok(Exit::Success)
+    }
+}
+
+async fn save_policies(node: &Connection) -> guard_client::Result<()> {
+    match node.query(cmd("GUARD.POLICY").arg("SAVE")).await {
+        // After MODULE LOAD the configuration needs a `loadmodule` line too.
+        Err(error) if error.code() == Some("NOCONFIG") => {
+            node.query(cmd("CONFIG").arg("REWRITE")).await
+        }
+        saved => saved,
     }
 }
 

@@ -4,6 +4,7 @@
 mod background;
 mod cluster;
 mod gate;
+mod home;
 mod inspect;
 mod keyspace;
 mod memory;
@@ -17,7 +18,7 @@ mod usage;
 mod waiting;
 mod write;
 
-use self::{background::Alarm, cluster::Cluster, waiting::Waiting};
+use self::{background::Alarm, cluster::Cluster, home::Home, waiting::Waiting};
 use crate::{
     engine::{Engine, Ms, Now, gates::gate::OpenReason},
     host::{self, Arg, Command, Event, Global, Info, Module, Server, Setting},
@@ -28,6 +29,7 @@ static GUARD: Global<Guard> = Global::empty();
 
 pub struct Guard {
     engine: Engine,
+    home: Box<Home>,
     waiting: Waiting,
     alarm: Option<Alarm>,
     /// `None` outside a cluster.
@@ -84,11 +86,19 @@ impl Module for Guard {
         memory::update(&mut engine.limits);
         GUARD.set(Some(Self {
             engine,
+            home: Box::default(),
             waiting: Waiting::default(),
             alarm: None,
             cluster: server.flags().is_cluster().then(Box::default),
             steady: None,
         }));
+    }
+
+    fn start() -> std::result::Result<(), String> {
+        let started = GUARD
+            .lock()
+            .map_or(Ok(()), |mut guard| policy::start(&mut guard));
+        started.map_err(|error| error.message().to_owned())
     }
 
     fn unload() {
@@ -134,6 +144,7 @@ impl Module for Guard {
     fn info(info: &mut Info) {
         if let Some(guard) = GUARD.lock() {
             inspect::info(&guard.engine, info);
+            info.field("ignored_policy_lines", guard.home.ignored_lines);
         }
     }
 

@@ -8,12 +8,9 @@ use std::{
 use super::{GUARD, clocks};
 use crate::{
     engine::{gates::DEFAULT_MAX_GATE_BYTES, limits::DEFAULT_MAX_FLIGHTS, pattern::Pattern},
-    host::{self, Global, LogLevel, Setting},
+    host::{self, Global, Setting},
     syntax::{Error, Result, config, pattern::Compiler, values::sized},
 };
-
-/// The server cuts a line of its log well before this many end.
-const POLICIES_LOGGED: usize = 256;
 
 // When another setting of a `CONFIG SET` fails, the server puts back the line that it read before,
 // which must not be refused. So the limit on a line grows to the longest that was read, and the
@@ -24,8 +21,16 @@ static PREVIOUS_PATTERNS: Global<Vec<Rc<Pattern>>> = Global::empty();
 pub const SETTINGS: &[Setting] = &[
     Setting::Text {
         name: c"policies",
+        is_fixed: false,
         get: get_policies,
         set: |line| set_policies(line).map_err(|error| error.message().to_owned()),
+    },
+    // Fixed, or whoever may run `CONFIG SET` could read and overwrite any of the server's files.
+    Setting::Text {
+        name: c"policy-file",
+        is_fixed: true,
+        get: || Some(GUARD.lock()?.home.file_name.clone()),
+        set: set_policy_file,
     },
     Setting::Number {
         name: c"max-flights",
@@ -65,8 +70,16 @@ pub const SETTINGS: &[Setting] = &[
     },
 ];
 
+fn set_policy_file(path: &[u8]) -> std::result::Result<(), String> {
+    let path = str::from_utf8(path).map_err(|_| "the path must be UTF-8")?;
+    GUARD.lock().ok_or("Guard is busy")?.home.file_name = path.to_owned();
+    Ok(())
+}
+
+/// Nothing beside a policy file, so that `CONFIG REWRITE` makes no second home for them.
 fn get_policies() -> Option<String> {
-    let line = config::render(GUARD.lock()?.engine.declared_policies());
+    let guard = GUARD.lock().filter(|guard| !guard.home.has_own_file())?;
+    let line = config::render(guard.engine.declared_policies());
     MAX_LINE_BYTES.fetch_max(line.len(), Relaxed);
     Some(line)
 }
@@ -75,10 +88,13 @@ fn set_policies(line: &[u8]) -> Result<()> {
     let mut guard = GUARD
         .lock()
         .ok_or_else(|| Error::new("policies cannot change inside a Guard command"))?;
-    let declared = guard.engine.declared_policies();
-    let in_use: Vec<_> = declared
-        .filter_map(|(_, own)| own.pattern.clone())
-        .collect();
+    if guard.home.has_own_file() {
+        return Err(Error::new(
+            "this server's policies are in its guard.policy-file; edit that and run GUARD.POLICY LOAD, or use GUARD.POLICY SET and SAVE",
+        ));
+    }
+    guard.home.first_line.get_or_insert_with(|| line.to_vec());
+    let in_use = guard.patterns_in_use();
     let patterns = if host::is_in_service() {
         sized("guard.policies", line, MAX_LINE_BYTES.load(Relaxed))?;
         let previous = PREVIOUS_PATTERNS.lock();
@@ -90,14 +106,7 @@ fn set_policies(line: &[u8]) -> Result<()> {
     } else {
         Compiler::for_start_up()
     };
-    guard
-        .engine
-        .change_policies(config::parse(line, patterns)?, |_| false, clocks())?;
+    guard.replace_policies(config::parse(line, patterns)?, clocks())?;
     PREVIOUS_PATTERNS.set(Some(in_use));
-    if !line.is_empty() {
-        // The server has had its own way with quotes and backslashes, so show what came through.
-        let policies = config::render(guard.engine.declared_policies().take(POLICIES_LOGGED));
-        host::log(LogLevel::Notice, &format!("Guard's policies: {policies}"));
-    }
     Ok(())
 }

@@ -23,6 +23,8 @@ pub enum Setting {
     /// Empty by default.
     Text {
         name: &'static CStr,
+        /// `CONFIG SET` cannot change it.
+        is_fixed: bool,
         get: fn() -> Option<String>,
         set: fn(&[u8]) -> Result<(), String>,
     },
@@ -59,11 +61,11 @@ pub(super) fn register<M: Module>(server: &Server) -> bool {
                     None,
                     data,
                 ),
-                Setting::Text { name, .. } => api!(RedisModule_RegisterStringConfig)(
+                Setting::Text { name, is_fixed, .. } => api!(RedisModule_RegisterStringConfig)(
                     server.context,
                     name.as_ptr(),
                     c"".as_ptr(),
-                    0,
+                    u32::from(*is_fixed) * raw::REDISMODULE_CONFIG_IMMUTABLE,
                     Some(get_text::<M>),
                     Some(set_text::<M>),
                     None,

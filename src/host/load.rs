@@ -146,6 +146,7 @@ fn set_up<M: Module>(server: &Server, args: i32) -> Result<(), String> {
         config::register::<M>(server),
         "a guard.* setting is invalid, as logged above",
     )?;
+    M::start()?;
 
     // Last, since Redis 7.0 does not take callbacks back from a module that fails to load.
     // SAFETY: the context is the loading one, and each callback has the type that the API names.

@@ -54,6 +54,8 @@ pub trait Module: 'static {
     const SETTINGS: &'static [Setting];
 
     fn load(server: &Server);
+    /// The settings have their values. An error stops the load.
+    fn start() -> Result<(), String>;
     fn unload();
     /// `args` is what follows the command's name, and its subcommand.
     fn command(command: &Command<Self::Run>, server: &mut Server, args: &[Arg]);

@@ -10,6 +10,7 @@ use bstr::{ByteSlice, ByteVec};
 
 use super::{
     Error, Quoted, Result,
+    mistakes::{check_inherited_match, check_own_match, looks_like_a_pattern},
     pattern::Compiler,
     policy::{self, OPTIONS},
     values::{MAX_PREFIX_BYTES, sized},
@@ -19,9 +20,15 @@ use crate::engine::{
     policies::{Declared, MAX_POLICIES, TooManyPolicies},
 };
 
-struct Word {
+pub(super) struct Word {
     bytes: Vec<u8>,
     quoted: bool,
+}
+
+impl Word {
+    pub fn bare(&self) -> Option<&[u8]> {
+        (!self.quoted).then_some(&self.bytes)
+    }
 }
 
 impl AsRef<[u8]> for Word {
@@ -33,59 +40,84 @@ impl AsRef<[u8]> for Word {
 pub fn parse(mut line: &[u8], mut patterns: Compiler) -> Result<Declared> {
     let mut declared = Declared::new();
     while !line.is_empty() {
-        let words = take_policy(&mut line)?;
-        let (prefix, options) = match words.split_first() {
-            None => continue,
-            Some((first, _)) if !first.quoted && is_option(&first.bytes) => (&[][..], &words[..]),
-            Some((first, options))
-                if !first.quoted && (options.is_empty() || is_doubtful_prefix(&first.bytes)) =>
-            {
+        let words = take_words(&mut line, b";")?;
+        line = line.strip_prefix(b";").unwrap_or(line);
+        if !words.is_empty() {
+            declare(&words, &mut declared, &mut patterns)?;
+        }
+    }
+    check_inherited_match(each(&declared))?;
+    Ok(declared)
+}
+
+/// Adds the policy that these words spell, and gives its prefix.
+pub(super) fn declare(
+    words: &[Word],
+    declared: &mut Declared,
+    patterns: &mut Compiler,
+) -> Result<Box<[u8]>> {
+    let (prefix, options) = match words {
+        [first, options @ ..] if !first.bare().is_some_and(is_option) => {
+            if !first.quoted && (options.is_empty() || is_doubtful_prefix(&first.bytes)) {
                 return Err(Error::new(format_args!(
                     "policy {}: expected a prefix, which is literal text and no pattern or comment, then options; if this is meant, put it in double quotes",
                     Quoted(&first.bytes)
                 )));
             }
-            Some((first, options)) => (
+            (
                 sized("a policy's prefix", &first.bytes, MAX_PREFIX_BYTES)?,
                 options,
-            ),
-        };
-        let settings = policy::parse_with(options, &mut patterns).map_err(|error| {
-            Error::new(format_args!(
-                "policy {}: {}",
-                Quoted(prefix),
-                error.message()
-            ))
-        })?;
-        if declared.insert(prefix.into(), settings).is_some() {
-            return Err(Error::new(format_args!(
-                "policy {} is repeated; give it once",
-                Quoted(prefix)
-            )));
+            )
         }
-        if declared.len() > MAX_POLICIES {
-            return Err(TooManyPolicies.into());
-        }
+        _ => (&[][..], words),
+    };
+    let named = |error: Error| {
+        Error::new(format_args!(
+            "policy {}: {}",
+            Quoted(prefix),
+            error.message()
+        ))
+    };
+    let settings = policy::parse_with(options, patterns).map_err(named)?;
+    check_own_match(prefix, &settings)?;
+    if declared.insert(prefix.into(), settings).is_some() {
+        return Err(Error::new(format_args!(
+            "policy {} is repeated; give it once",
+            Quoted(prefix)
+        )));
     }
-    Ok(declared)
+    if declared.len() > MAX_POLICIES {
+        return Err(TooManyPolicies.into());
+    }
+    Ok(prefix.into())
+}
+
+pub fn each(declared: &Declared) -> impl Iterator<Item = (&[u8], &Settings)> {
+    declared
+        .iter()
+        .map(|(prefix, settings)| (&**prefix, settings))
 }
 
 pub fn render<'a>(policies: impl Iterator<Item = (&'a [u8], &'a Settings)>) -> String {
-    let render_policy = |(prefix, settings)| {
-        let options = policy::describe(settings);
-        let mut words = vec![word(
-            prefix,
-            options.is_empty() || is_option(prefix) || is_doubtful_prefix(prefix),
-        )];
-        for (name, value) in options {
-            words.extend([name.to_owned(), word(value.as_bytes(), false)]);
-        }
-        words.join(" ")
-    };
     policies.map(render_policy).collect::<Vec<_>>().join(" ; ")
 }
 
-fn is_option(word: &[u8]) -> bool {
+pub(super) fn render_policy((prefix, settings): (&[u8], &Settings)) -> String {
+    let options = policy::describe(settings);
+    let mut words = vec![word(
+        prefix,
+        options.is_empty() || is_option(prefix) || is_doubtful_prefix(prefix),
+    )];
+    for (name, value) in options {
+        words.extend([
+            name.to_owned(),
+            word(value.as_bytes(), value.starts_with('#')),
+        ]);
+    }
+    words.join(" ")
+}
+
+pub(super) fn is_option(word: &[u8]) -> bool {
     OPTIONS
         .iter()
         .any(|name| word.eq_ignore_ascii_case(name.as_bytes()))
@@ -93,33 +125,38 @@ fn is_option(word: &[u8]) -> bool {
 
 /// Taken as it stands, such a bare word would give a policy that silently matches the wrong ids.
 fn is_doubtful(word: &[u8]) -> bool {
-    word.chars().any(|character| {
-        character.is_whitespace() || ";'\"\u{2018}\u{2019}\u{201c}\u{201d}".contains(character)
-    })
+    let is_odd = |character: char| match character {
+        ';' | '\'' | '"' | '`' | '\u{2018}'..='\u{201f}' => true,
+        // Those that cannot be seen.
+        '\u{ad}' | '\u{200b}'..='\u{200f}' | '\u{202a}'..='\u{202e}' | '\u{2060}' | '\u{feff}' => {
+            true
+        }
+        _ => character.is_whitespace() || character.is_control(),
+    };
+    word.chars().any(is_odd) || word.ends_with(b",")
 }
 
 fn is_doubtful_prefix(prefix: &[u8]) -> bool {
-    prefix.starts_with(b"#") || prefix.ends_with(b"*")
+    prefix.starts_with(b"#")
+        || prefix.eq_ignore_ascii_case(b"guard.policies")
+        || looks_like_a_pattern(prefix)
 }
 
-/// Takes the words up to the next `;`, and that too.
-fn take_policy(line: &mut &[u8]) -> Result<Vec<Word>> {
+/// Takes words until one would start with a byte of `ends`.
+pub(super) fn take_words(line: &mut &[u8], ends: &[u8]) -> Result<Vec<Word>> {
     let mut words = Vec::new();
     loop {
         *line = line.trim_ascii_start();
         let (word, rest) = match *line {
             [] => return Ok(words),
-            [b';', rest @ ..] => {
-                *line = rest;
-                return Ok(words);
-            }
+            [first, ..] if ends.contains(first) => return Ok(words),
             [b'"', inside @ ..] => {
                 let closed = inside
                     .split_once_str("\"")
                     .and_then(|(text, rest)| Some((text.to_str().ok()?, rest)));
                 let (text, rest) = closed.ok_or_else(|| {
                     Error::new(format_args!(
-                        r"{} must end with a quote, and have raw bytes written as \xNN",
+                        r"{} must end with a quote, and be UTF-8 with raw bytes written as \xNN",
                         Quoted(line)
                     ))
                 })?;
@@ -138,9 +175,15 @@ fn take_policy(line: &mut &[u8]) -> Result<Vec<Word>> {
                     .unwrap_or_default();
                 let (text, rest) =
                     bare.split_at(word.trim_end_with(|character| character == ';').len());
+                if !text.is_utf8() {
+                    return Err(Error::new(format_args!(
+                        r"{} is not UTF-8; save it as that, or write raw bytes as \xNN in double quotes",
+                        Quoted(text)
+                    )));
+                }
                 if is_doubtful(text) {
                     return Err(Error::new(format_args!(
-                        "{} holds a ';', a quote or an odd space; put a space after ';', or the word in double quotes",
+                        "{} holds a ';', a quote, an odd space or invisible character, or ends with ','; remove that, put a space after ';', or put the word in double quotes",
                         Quoted(text)
                     )));
                 }
@@ -160,7 +203,7 @@ fn take_policy(line: &mut &[u8]) -> Result<Vec<Word>> {
 
 fn word(bytes: &[u8], force_quotes: bool) -> String {
     let is_plain = |byte: &u8| byte.is_ascii_graphic() && !b"\"';".contains(byte);
-    if !force_quotes && !bytes.is_empty() && bytes.iter().all(is_plain) {
+    if !force_quotes && !bytes.is_empty() && bytes.iter().all(is_plain) && !is_doubtful(bytes) {
         return bytes.to_str_lossy().into_owned();
     }
     let escape = |byte: &u8| match is_plain(byte) && *byte != b'\\' {

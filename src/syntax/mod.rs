@@ -1,9 +1,12 @@
 //! Parsers for everything that users type. A refusal names the argument and what would be valid.
 
 pub mod config;
+pub mod directive;
+pub mod mistakes;
 pub mod options;
 pub mod pattern;
 pub mod policy;
+pub mod policy_file;
 pub mod values;
 
 use std::fmt;
@@ -27,11 +30,13 @@ impl Error {
 }
 
 /// Users' bytes, quoted, escaped and cut short, so that they cannot break a reply or a log line.
+/// `{:#}` cuts nothing.
 pub struct Quoted<'a>(pub &'a [u8]);
 
 impl fmt::Display for Quoted<'_> {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        let (shown, rest) = self.0.split_at(self.0.len().min(100));
+        let most = if f.alternate() { usize::MAX } else { 100 };
+        let (shown, rest) = self.0.split_at(self.0.len().min(most));
         write!(
             f,
             "'{}{}'",

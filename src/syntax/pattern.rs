@@ -10,7 +10,7 @@ use regex_syntax::{
     hir::{Class, Hir, HirKind, Look, translate::TranslatorBuilder},
 };
 
-use super::{Error, Quoted, Result, values::sized};
+use super::{Error, Quoted, Result, mistakes::check_pattern, values::sized};
 use crate::engine::pattern::{Pattern, Work};
 
 const MAX_SOURCE_BYTES: usize = 1024;
@@ -65,6 +65,7 @@ impl Compiler {
         let tree = ast::parse::Parser::new()
             .parse(source)
             .map_err(|why| invalid(text, why.kind()))?;
+        check_pattern(source, &tree)?;
         ast::visit(&tree, UnicodeWork::new(self, source))?;
         let meaning = TranslatorBuilder::new()
             .unicode(false)
@@ -89,7 +90,7 @@ impl Compiler {
     fn spend(&mut self, work: Work) -> Result<()> {
         self.work_left = self.work_left.checked_sub(work).ok_or_else(|| {
             Error::new(
-                "MATCH takes too long to compile in one command; give fewer new patterns at a time or simpler ones, or put them in the configuration file",
+                "MATCH takes too long to compile in one command; give fewer new patterns at a time or simpler ones, or restart with them in the policy file",
             )
         })?;
         Ok(())

@@ -1,7 +1,8 @@
 //! The options of a policy, from words and back.
 
 use super::{
-    Error, Result, each_option,
+    Error, Quoted, Result, each_option,
+    mistakes::{check_own_match, looks_like_a_pattern},
     options::{check_lifetime, set_lifetime},
     pattern::Compiler,
     values::{self, MAX_LIFE, count, duration, duration_text, percent, span_text},
@@ -20,6 +21,23 @@ const MAX_COUNT: u64 = 1_000_000_000;
 
 pub fn parse(args: &[impl AsRef<[u8]>]) -> Result<Settings> {
     parse_with(args, &mut Compiler::for_command([]))
+}
+
+/// What follows the prefix in `GUARD.POLICY SET`.
+pub fn parse_command(prefix: &[u8], args: &[impl AsRef<[u8]>]) -> Result<Settings> {
+    let options = match args.split_first() {
+        Some((first, options)) if first.as_ref().eq_ignore_ascii_case(b"LITERAL") => options,
+        _ if looks_like_a_pattern(prefix) => {
+            return Err(Error::new(format_args!(
+                "prefix {} must be literal text and no pattern, as in 'user:'; if keys do start so, put LITERAL after it",
+                Quoted(prefix)
+            )));
+        }
+        _ => args,
+    };
+    let settings = parse(options)?;
+    check_own_match(prefix, &settings)?;
+    Ok(settings)
 }
 
 pub(super) fn parse_with(args: &[impl AsRef<[u8]>], patterns: &mut Compiler) -> Result<Settings> {

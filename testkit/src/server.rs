@@ -21,6 +21,7 @@ pub struct Builder {
     lines: Vec<String>,
     files: Vec<(String, Vec<u8>)>,
     variables: Vec<(&'static str, String)>,
+    arguments: Vec<String>,
     without_module: bool,
     sentinel: bool,
 }
@@ -35,6 +36,12 @@ impl Builder {
     /// Puts a file, such as `dump.rdb`, in the server's directory.
     pub fn file(mut self, name: &str, contents: impl Into<Vec<u8>>) -> Self {
         self.files.push((name.to_owned(), contents.into()));
+        self
+    }
+
+    /// Adds to the command line, after the configuration file.
+    pub fn argument(mut self, argument: impl Into<String>) -> Self {
+        self.arguments.push(argument.into());
         self
     }
 
@@ -56,7 +63,7 @@ impl Builder {
 
     pub(crate) fn sentinel(mut self) -> Self {
         self.sentinel = true;
-        self.without_module()
+        self.argument("--sentinel").without_module()
     }
 
     /// Starts the server, and waits until it takes commands.
@@ -86,7 +93,7 @@ impl Builder {
         let mut server = Server {
             process: None,
             paused: false,
-            sentinel: self.sentinel,
+            arguments: self.arguments.clone(),
             variables: self.variables.clone(),
             dir,
             port,
@@ -119,7 +126,7 @@ fn started<T>(outcome: Result<T, String>) -> T {
 pub struct Server {
     process: Option<Process>,
     paused: bool,
-    sentinel: bool,
+    arguments: Vec<String>,
     variables: Vec<(&'static str, String)>,
     dir: TempDir,
     port: Port,
@@ -348,12 +355,9 @@ impl Server {
     }
 
     fn launch(&mut self) -> Result<(), String> {
-        let arguments: &[&str] = if self.sentinel {
-            &[CONFIG_FILE, "--sentinel"]
-        } else {
-            &[CONFIG_FILE]
-        };
-        let mut process = Process::spawn(self.dir(), arguments, &self.variables, &self.log_file());
+        let mut arguments = vec![CONFIG_FILE];
+        arguments.extend(self.arguments.iter().map(String::as_str));
+        let mut process = Process::spawn(self.dir(), &arguments, &self.variables, &self.log_file());
         // A server in the middle of loading its data answers, but only with an error.
         let answers = || {
             self.probe("PING")

@@ -113,12 +113,14 @@ fn a_write_only_user_can_invalidate_but_cannot_learn_a_value() {
 
 #[test]
 fn only_an_admin_changes_policies_and_gates() {
-    let guard = Guard::with_policies(&["p: TTL 1h"]);
+    let guard = Guard::with_policy_file("p: TTL 1h");
     guard.seal_gate("p:", [1]);
     let build = guard.begin_gate("p:");
     let changes = [
         "GUARD.POLICY SET p: MATCH x".into(),
         "GUARD.POLICY DEL p:".into(),
+        "GUARD.POLICY LOAD".into(),
+        "GUARD.POLICY SAVE".into(),
         "GUARD.GATE BEGIN q: CAPACITY 1".into(),
         format!("GUARD.GATE ADD p: {build} 2"),
         format!("GUARD.GATE SEAL p: {build}"),

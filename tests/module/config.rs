@@ -108,8 +108,8 @@ fn a_line_that_would_silently_match_the_wrong_ids_is_refused() {
 
 #[test]
 fn the_log_shows_the_policies_as_they_were_read() {
-    let guard = Guard::with_config(r#"guard.policies "user: MATCH \d+""#);
-    assert!(guard.server.log().contains("user: MATCH d+"));
+    let guard = Guard::with_config(r#"guard.policies "user: match \\d+""#);
+    assert!(guard.server.log().contains(r"user: MATCH \d+"));
 }
 
 #[test]
@@ -153,7 +153,7 @@ fn rewrite_keeps_policies_whatever_bytes_they_hold() {
         r"a\x20b",
         r"\x0aport\x201",
     ] {
-        guard.ok(format!("GUARD.POLICY SET {prefix} TTL 1h"));
+        guard.ok(format!("GUARD.POLICY SET {prefix} LITERAL TTL 1h"));
     }
     for (index, pattern) in [
         ";",
@@ -217,7 +217,8 @@ fn bookkeeping_follows_maxmemory_unless_it_is_set() {
 fn the_shipped_configuration_has_a_budget_and_a_breaker() {
     let lines = include_str!("../../redis.conf").lines();
     let settings: Vec<_> = lines.filter(|line| line.starts_with("guard.")).collect();
-    let guard = Guard::with_config(&settings.join("\n"));
+    assert_eq!(settings, [format!("guard.policy-file {POLICY_FILE}")]);
+    let guard = Guard::with_policy_file(include_str!("../../policies.conf"));
     assert_eq!(guard.stat("any", "breaker"), "closed");
     let replies = guard.pipeline((0..100).map(|id| format!("GUARD.GET k{id} HOLD 1h")));
     assert_eq!(count(&replies, "lease"), 64);

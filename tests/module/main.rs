@@ -25,6 +25,8 @@ mod metadata;
 mod nulls;
 mod patterns;
 mod policies;
+mod policy_file;
+mod policy_traps;
 mod races;
 mod reading;
 mod support;

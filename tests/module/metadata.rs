@@ -3,7 +3,7 @@
 use crate::support::*;
 
 /// Each command with its options or other arguments, as `COMMAND DOCS` must hint at them.
-const SYNTAX: [(&str, &str); 23] = [
+const SYNTAX: [(&str, &str); 25] = [
     ("get", "key WAIT HOLD BIND WITHTTL DEPTH"),
     ("mget", "numkeys key HOLD BIND WITHTTL DEPTH"),
     ("peek", "key"),
@@ -19,11 +19,13 @@ const SYNTAX: [(&str, &str); 23] = [
     ("stats", "prefix"),
     (
         "policy|set",
-        "prefix TTL JITTER STALE AHEAD NULLTTL HOLD BACKOFF MATCH MAXNULLS MAXLOADS RATE BREAKER COOLDOWN",
+        "prefix LITERAL TTL JITTER STALE AHEAD NULLTTL HOLD BACKOFF MATCH MAXNULLS MAXLOADS RATE BREAKER COOLDOWN",
     ),
     ("policy|get", "prefix"),
     ("policy|del", "prefix"),
     ("policy|list", ""),
+    ("policy|load", ""),
+    ("policy|save", ""),
     ("gate|begin", "prefix CAPACITY ERROR TTL"),
     ("gate|add", "prefix build id"),
     ("gate|seal", "prefix build"),

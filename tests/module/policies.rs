@@ -102,7 +102,7 @@ fn a_change_to_the_empty_prefix_reaches_the_policies_that_inherit_from_it() {
 
 #[test]
 fn a_prefix_is_bytes_and_not_a_pattern() {
-    let guard = Guard::with_policies(&["p*", r"\xff\x00"]);
+    let guard = Guard::with_policies(&["p* LITERAL", r"\xff\x00"]);
     assert_eq!(guard.explain("p1", "policy"), "");
     assert_eq!(guard.explain("p*1", "policy"), "p*");
     assert_eq!(guard.explain(r"\xff\x00id", "policy").bytes(), b"\xff\x00");

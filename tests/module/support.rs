@@ -8,6 +8,7 @@ use std::time::Duration;
 use guard_testkit::Connection;
 pub use guard_testkit::{Reply, Server, wait_for_some, wait_until};
 
+pub const POLICY_FILE: &str = "policies.conf";
 pub const MINUTE: i64 = 60_000;
 pub const HOUR: i64 = 60 * MINUTE;
 
@@ -225,7 +226,20 @@ impl Guard {
 
     #[track_caller]
     pub fn with_config(lines: &str) -> Self {
-        let server = Server::with_config(lines);
+        Self::on(Server::with_config(lines))
+    }
+
+    #[track_caller]
+    pub fn with_policy_file(text: &str) -> Self {
+        let builder = Server::builder().file(POLICY_FILE, text);
+        Self::on(
+            builder
+                .config(format!("guard.policy-file {POLICY_FILE}"))
+                .start(),
+        )
+    }
+
+    fn on(server: Server) -> Self {
         Self {
             client: Client::to(&server),
             server,

@@ -74,7 +74,7 @@ fn replay(name: &str, transcript: &str) -> usize {
     let varying = pattern(r"(?m)^\(\d+\.\d+s\)\n|(retry\n *2\) \(integer\) )\d+");
     let steady = |output: &str| varying.replace_all(output, "$1").trim_end().to_owned();
 
-    let guard = Guard::start();
+    let guard = Guard::with_policy_file("");
     let mut terminals = HashMap::from(["A", "B"].map(|name| (name, Terminal::open(&guard.server))));
     let mut real_ids: HashMap<String, String> = HashMap::new();
     let steps = prompt

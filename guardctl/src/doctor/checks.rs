@@ -38,6 +38,7 @@ pub fn all(surveys: &Surveys, keys: &[&Key], expiries: &Expiries, big: u64) -> V
     findings.extend(low_hit_rate(surveys));
     findings.extend(open_gates(surveys));
     findings.extend(differing_policies(surveys));
+    findings.extend(ignored_policy_lines(surveys));
     findings
 }
 
@@ -282,6 +283,25 @@ fn differing_policies(surveys: &Surveys) -> Option<Finding> {
         "The nodes' policies differ.",
         prefixes,
         "See guardctl policy show, and then guardctl policy set.",
+    )
+}
+
+fn ignored_policy_lines(surveys: &Surveys) -> Option<Finding> {
+    let nodes = surveys.given.iter().filter_map(|(node, survey)| {
+        let lines: u64 = survey
+            .guard
+            .as_ref()?
+            .0
+            .info
+            .get("guard_ignored_policy_lines")?;
+        let ignored = text::counted(lines, "line", "lines");
+        (lines > 0).then(|| format!("{}: {ignored} ignored; its log says which", node.address()))
+    });
+    finding(
+        "policy_lines",
+        "Policies were dropped at start-up: a second guard.policies or guard.policy-file line replaces the first.",
+        nodes,
+        "Put all policies in one file, one a line, name it with guard.policy-file, and restart.",
     )
 }
 

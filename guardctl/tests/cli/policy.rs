@@ -1,4 +1,4 @@
-use guard_testkit::{Cluster, Sentinels, Server};
+use guard_testkit::{Cluster, Sentinels, Server, module_path};
 
 use crate::support::ctl;
 
@@ -57,18 +57,52 @@ fn a_node_that_is_down_is_named_and_the_others_still_change() {
 }
 
 #[test]
-fn a_saved_policy_outlasts_a_restart() {
-    let mut server = Server::start();
-    ctl(&server, "policy set --save")
-        .arg("")
-        .opt("MAXLOADS", "16")
+fn a_saved_policy_outlasts_a_restart_however_guard_was_loaded() {
+    let (module, bare) = (module_path(), Server::builder().without_module());
+    let included = |more: &str| {
+        let builder = bare
+            .clone()
+            .config("include guard.conf")
+            .file("policies", "");
+        (builder.file("guard.conf", format!("loadmodule {module:?}\n{more}"))).start()
+    };
+    let loaded_late = bare.start();
+    loaded_late.ok(["MODULE", "LOAD", module.to_str().unwrap()]);
+    for mut server in [
+        Server::start(),
+        included(""),
+        included("guard.policies a: TTL 1m"),
+        included("guard.policy-file policies"),
+        (bare.clone().argument("--loadmodule"))
+            .argument(module.to_str().unwrap())
+            .start(),
+        loaded_late,
+    ] {
+        for loads in [16, 17] {
+            ctl(
+                &server,
+                &format!(r"policy set user: MATCH \d+ MAXLOADS {loads} --save"),
+            )
+            .run()
+            .exits(0);
+            server.restart();
+            ctl(&server, "policy show")
+                .run()
+                .exits(0)
+                .says(&format!(r"MATCH \d+ MAXLOADS {loads}"));
+            assert_eq!(server.count("guard_ignored_policy_lines"), 0);
+        }
+    }
+}
+
+#[test]
+fn the_doctor_names_a_policies_line_that_was_dropped() {
+    let server = Server::with_config("guard.policies a: MAXLOADS 1\nguard.policies b: TTL 1m");
+    ctl(&server, "doctor")
         .run()
-        .exits(0);
-    server.restart();
-    ctl(&server, "policy show")
-        .run()
-        .exits(0)
-        .says("MAXLOADS 16");
+        .exits(1)
+        .says("a second guard.policies")
+        .says("1 line ignored");
 }
 
 #[test]
