@@ -123,17 +123,24 @@ pub(super) fn is_option(word: &[u8]) -> bool {
         .any(|name| word.eq_ignore_ascii_case(name.as_bytes()))
 }
 
-/// Taken as it stands, such a bare word would give a policy that silently matches the wrong ids.
-fn is_doubtful(word: &[u8]) -> bool {
-    let is_odd = |character: char| match character {
-        ';' | '\'' | '"' | '`' | '\u{2018}'..='\u{201f}' => true,
-        // Those that cannot be seen.
+/// Why a bare word, taken as it stands, would give a policy that silently matches the wrong ids.
+fn doubt(word: &[u8]) -> Option<&'static str> {
+    let of_character = |character: char| match character {
+        ';' => Some("holds a ';' with no space after it"),
+        '\'' | '"' | '`' | '\u{2018}'..='\u{201f}' => Some("holds a quote"),
         '\u{ad}' | '\u{200b}'..='\u{200f}' | '\u{202a}'..='\u{202e}' | '\u{2060}' | '\u{feff}' => {
-            true
+            Some("holds an invisible character")
         }
-        _ => character.is_whitespace() || character.is_control(),
+        _ if character.is_whitespace() => Some("holds an odd space, such as a no-break one"),
+        _ => character
+            .is_control()
+            .then_some("holds a control character"),
     };
-    word.chars().any(is_odd) || word.ends_with(b",")
+    match word.to_str() {
+        Ok(word) if word.ends_with(',') => Some("ends with ','"),
+        Ok(word) => word.chars().find_map(of_character),
+        Err(_) => Some("is not UTF-8"),
+    }
 }
 
 fn is_doubtful_prefix(prefix: &[u8]) -> bool {
@@ -175,15 +182,9 @@ pub(super) fn take_words(line: &mut &[u8], ends: &[u8]) -> Result<Vec<Word>> {
                     .unwrap_or_default();
                 let (text, rest) =
                     bare.split_at(word.trim_end_with(|character| character == ';').len());
-                if !text.is_utf8() {
+                if let Some(doubt) = doubt(text) {
                     return Err(Error::new(format_args!(
-                        r"{} is not UTF-8; save it as that, or write raw bytes as \xNN in double quotes",
-                        Quoted(text)
-                    )));
-                }
-                if is_doubtful(text) {
-                    return Err(Error::new(format_args!(
-                        "{} holds a ';', a quote, an odd space or invisible character, or ends with ','; remove that, put a space after ';', or put the word in double quotes",
+                        r"{} {doubt}; if this is meant, put the word in double quotes, with \xNN for a quote or a raw byte",
                         Quoted(text)
                     )));
                 }
@@ -203,7 +204,7 @@ pub(super) fn take_words(line: &mut &[u8], ends: &[u8]) -> Result<Vec<Word>> {
 
 fn word(bytes: &[u8], force_quotes: bool) -> String {
     let is_plain = |byte: &u8| byte.is_ascii_graphic() && !b"\"';".contains(byte);
-    if !force_quotes && !bytes.is_empty() && bytes.iter().all(is_plain) && !is_doubtful(bytes) {
+    if !force_quotes && !bytes.is_empty() && bytes.iter().all(is_plain) && doubt(bytes).is_none() {
         return bytes.to_str_lossy().into_owned();
     }
     let escape = |byte: &u8| match is_plain(byte) && *byte != b'\\' {

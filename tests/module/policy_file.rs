@@ -127,6 +127,17 @@ fn a_load_replaces_all_policies_and_keeps_the_budget_of_those_that_stay() {
 }
 
 #[test]
+fn a_file_that_has_become_blank_does_not_take_the_budget_away() {
+    let guard = Guard::with_policy_file(CLEAN);
+    edit(&guard, "");
+    assert!(guard.run("GUARD.POLICY LOAD").error().contains("blank"));
+    assert_eq!(guard.info("guard_policies"), 3);
+    edit(&guard, "# none");
+    guard.ok("GUARD.POLICY LOAD");
+    assert_eq!(guard.info("guard_policies"), 0);
+}
+
+#[test]
 fn a_load_compiles_only_so_many_new_patterns() {
     let many = |from| (from..from + 200).map(|n| format!("p{n}: MATCH (?u)\\w+-{n}\n"));
     let guard = Guard::with_policy_file(&String::from_iter(many(0)));

@@ -33,7 +33,7 @@ enum Place {
     OwnFile(OwnFile),
     #[default]
     ServerConfig,
-    /// `guard.policies` came as an argument of the server, which beats its file.
+    /// The value of `guard.policies` is not the file's, so an argument of the server has beaten it.
     CommandLine,
     /// The configuration does not load Guard, so a `guard.*` line would stop the next start.
     ModuleLoad,
@@ -84,7 +84,7 @@ impl Home {
             Place::ServerConfig => ServerConfig::read()
                 .ok_or_else(|| nowhere("the server has no configuration file"))?
                 .set(LINE_SETTING, &config::render(config::each(&policies))),
-            Place::CommandLine => Err(nowhere("guard.policies is on the command line")),
+            Place::CommandLine => Err(nowhere("guard.policies came from outside the configuration file, such as the command line")),
             Place::ModuleLoad => Err(Error(
                 "NOCONFIG Guard was loaded with MODULE LOAD; CONFIG REWRITE saves that, and the policies".to_owned(),
             )),

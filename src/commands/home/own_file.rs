@@ -33,6 +33,10 @@ impl OwnFile {
 
     pub fn load(&mut self, patterns: Compiler) -> Result<Declared> {
         let text = self.read().map_err(|why| in_file(&self.path, why))?;
+        if text.trim_ascii().is_empty() && !self.known.is_empty() {
+            let why = "it is blank, as a failed copy leaves it; to remove all policies, leave a comment in it";
+            return Err(in_file(&self.path, why));
+        }
         self.known = self.parse(&text, patterns)?.policies;
         Ok(self.known.clone())
     }
