@@ -8,7 +8,7 @@ use redis_guard::{
         answer::{Answer, Ticket, Token},
         entry::{Effect, Found, Keyspace},
         read::{Read, ReadOptions, Reader},
-        write::{Write, WriteOptions, Written},
+        write::{LeaseNews, Write, WriteOptions, Written},
     },
     syntax::{config, pattern::Compiler},
 };
@@ -102,6 +102,13 @@ impl Server {
         let (written, effect) = self.engine.write(&write, &found, self.now());
         self.keys.write(write.key, effect, value);
         written
+    }
+
+    pub fn fail(&mut self, name: &str, token: Token) {
+        let (found, now) = (self.keys.look(key(name)), self.now());
+        let news = LeaseNews::Fail { backoff: None };
+        let effect = self.engine.tend_lease(key(name), &found, token, news, now);
+        self.keys.apply(key(name), effect.unwrap());
     }
 
     pub fn invalidate(&mut self, name: &str) {

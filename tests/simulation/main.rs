@@ -12,6 +12,7 @@ mod floods;
 mod loaders;
 mod model;
 mod operators;
+mod outages;
 mod readers;
 mod world;
 mod writers;

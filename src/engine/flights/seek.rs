@@ -231,7 +231,7 @@ impl Flights {
             let was_called = false;
             return Ok(Admission { lane, was_called });
         }
-        if let Some(hint) = policy.breaker_refusal(claim.key, now) {
+        if let Some(hint) = policy.breaker_refusal(claim.key, claim.depth, now) {
             return Err(Obstacle::not_worth_waiting(hint, RetryReason::Breaker));
         }
         let (budget, rules) = policy.budget();

@@ -189,8 +189,13 @@ impl Flights {
         let Some(id) = turn.map(|(id, _)| id).ok().or(budget.first_queued()) else {
             return Next::Wait(None);
         };
-        let key = self.all[id as usize].flight.fingerprint.short;
-        match (policy.breaker_refusal(key, now), turn) {
+        let flight = &self.all[id as usize].flight;
+        let next = flight.waiters.first(turn.map_or(0, |(_, lane)| lane));
+        let (key, depth) = (
+            flight.fingerprint.short,
+            next.map_or(0, |next| next.terms.depth),
+        );
+        match (policy.breaker_refusal(key, depth, now), turn) {
             (Some(hint), _) => Next::Refusal(id, Answer::Retry(hint, RetryReason::Breaker)),
             (None, Ok((id, lane))) => Next::Lease(id, lane),
             (None, Err(until)) => Next::Wait(until),

@@ -15,7 +15,7 @@ use crate::engine::{
     entry::{Effect, Found, Header, State},
     ids::{Depth, FlightId, LoadId, Turn},
     limits::Eviction,
-    policies::{policy::Policy, stats::Counter},
+    policies::{places::Claim, policy::Policy, stats::Counter},
     time::{DAY, Ms, SECOND},
 };
 
@@ -59,7 +59,13 @@ impl Visit<'_, '_> {
     ) -> Token {
         let (serial, now) = (self.cx.serials.next(), self.cx.now.steady);
         let (load, key) = (batch.unwrap_or(serial), self.flight.fingerprint.short);
-        self.policy().grant(load, lane, key, now);
+        let claim = Claim {
+            key,
+            client: terms.client,
+            depth: terms.depth,
+            batch,
+        };
+        self.policy().grant(load, lane, &claim, now);
         if self.flight.generation.is_none() {
             self.claim_key(found);
         }

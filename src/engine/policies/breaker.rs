@@ -2,13 +2,16 @@
 //!
 //! It judges the origin, so it counts each key once and a batch as one key. While it is open, keys
 //! that keep failing are *suspects*. They probe in a turn of their own, so that a broken row cannot
-//! take every probe from the rows that would close it.
+//! take every probe from the rows that would close it. A probe's loader may read other keys, so
+//! each depth has a few probes too. They need no parent here, since it may be under another policy.
+
+use std::collections::BTreeMap;
 
 use foldhash::{HashMap, HashSet};
 
 use super::settings::Rules;
 use crate::engine::{
-    ids::LoadId,
+    ids::{Depth, LoadId},
     time::{Ms, SECOND},
 };
 
@@ -16,12 +19,15 @@ const WINDOW: Ms = 30 * SECOND;
 const MIN_KEYS: usize = 20;
 /// Past this many keys in the window, the breaker follows a sample of them.
 const MAX_KEYS: usize = 4096;
+/// In one cooldown, at each depth.
+const NESTED_PROBES: u8 = 4;
 
 /// Whose turn a probe took.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Probe {
     Other,
     Suspect,
+    Nested,
 }
 
 /// How a lease ended.
@@ -46,21 +52,34 @@ impl Default for Breaker {
 
 impl Breaker {
     /// How long a reader should stay away, if it may not load.
-    pub fn refusal(&self, key: u64, now: Ms) -> Option<Ms> {
+    pub fn refusal(&self, key: u64, depth: Depth, now: Ms) -> Option<Ms> {
         let Self::Open(probes) = self else {
             return None;
         };
-        let turn = &probes.turns[probes.kind_of(key) as usize];
-        let left = turn.next_at.checked_sub(now).filter(|&left| left > 0)?;
+        let left = probes
+            .next_at(key, depth)
+            .checked_sub(now)
+            .filter(|&left| left > 0)?;
         Some(left.min(if probes.is_probing() { SECOND } else { left }))
     }
 
     /// A load that begins while the breaker is open is a probe. The next follows a cooldown later,
     /// even if this one never ends.
-    pub fn begin(&mut self, rules: &Rules, load: LoadId, key: u64, now: Ms) -> Option<Probe> {
+    pub fn begin(
+        &mut self,
+        rules: &Rules,
+        load: LoadId,
+        key: u64,
+        depth: Depth,
+        now: Ms,
+    ) -> Option<Probe> {
         let Self::Open(probes) = self else {
             return None;
         };
+        if depth > 0 {
+            probes.begin_nested(key, depth, rules.cooldown, now);
+            return Some(Probe::Nested);
+        }
         let kind = probes.kind_of(key);
         probes.turns[kind as usize] = Turn {
             next_at: now + rules.cooldown,
@@ -100,6 +119,10 @@ impl Breaker {
                 }
                 opens
             }
+            (Self::Open(probes), Some(Probe::Nested)) if outcome.failed => {
+                probes.suspect(outcome.key);
+                false
+            }
             (Self::Open(probes), Some(kind)) if outcome.failed => {
                 probes.fail(kind, outcome.key, rules.cooldown, now)
             }
@@ -127,9 +150,18 @@ struct Turn {
     running: Option<LoadId>,
 }
 
+#[derive(Default)]
+struct Allowance {
+    left: u8,
+    renews_at: Ms,
+}
+
 pub struct Probes {
-    /// By `Probe`.
+    /// By `Probe`, for depth 0.
     turns: [Turn; 2],
+    /// By depth, and by whether the key is a suspect.
+    nested: BTreeMap<(Depth, bool), Allowance>,
+    first_at: Ms,
     suspects: HashSet<u64>,
 }
 
@@ -139,6 +171,8 @@ impl Probes {
         let running = None;
         Self {
             turns: [Turn { next_at, running }; 2],
+            nested: BTreeMap::new(),
+            first_at: next_at,
             suspects: repeated.map(|(&key, _)| key).collect(),
         }
     }
@@ -150,6 +184,31 @@ impl Probes {
         }
     }
 
+    fn next_at(&self, key: u64, depth: Depth) -> Ms {
+        if depth == 0 {
+            return self.turns[self.kind_of(key) as usize].next_at;
+        }
+        let allowance = self.nested.get(&(depth, self.suspects.contains(&key)));
+        let spent = allowance.filter(|allowance| allowance.left == 0);
+        spent.map_or(self.first_at, |allowance| allowance.renews_at)
+    }
+
+    fn begin_nested(&mut self, key: u64, depth: Depth, cooldown: Ms, now: Ms) {
+        let is_suspect = self.suspects.contains(&key);
+        let allowance = self.nested.entry((depth, is_suspect)).or_default();
+        if allowance.renews_at <= now {
+            (allowance.left, allowance.renews_at) = (NESTED_PROBES, now + cooldown);
+        }
+        allowance.left = allowance.left.saturating_sub(1);
+    }
+
+    fn suspect(&mut self, key: u64) {
+        if self.suspects.len() >= MAX_KEYS {
+            self.suspects.clear();
+        }
+        self.suspects.insert(key);
+    }
+
     fn is_probing(&self) -> bool {
         self.turns.iter().any(|turn| turn.running.is_some())
     }
@@ -158,10 +217,10 @@ impl Probes {
     fn fail(&mut self, kind: Probe, key: u64, cooldown: Ms, now: Ms) -> bool {
         // A long outage makes a suspect of every key, and then none is left to take the other turn.
         let others_are_idle = self.turns[Probe::Other as usize].next_at + cooldown <= now;
-        if others_are_idle || self.suspects.len() >= MAX_KEYS {
+        if others_are_idle {
             self.suspects.clear();
         }
-        self.suspects.insert(key);
+        self.suspect(key);
         self.turns[Probe::Suspect as usize].next_at = now + cooldown;
         let turn = &mut self.turns[kind as usize];
         turn.next_at = now + cooldown;
@@ -234,12 +293,12 @@ mod tests {
 
     /// Runs a load if the breaker allows it, and says whether that opened the breaker.
     fn load(breaker: &mut Breaker, key: u64, failed: bool, now: Ms) -> bool {
-        breaker.refusal(key, now).is_none() && {
+        breaker.refusal(key, 0, now).is_none() && {
             let outcome = Outcome {
                 failed,
                 key,
                 subject: key,
-                probe: breaker.begin(&at_half(), now, key, now),
+                probe: breaker.begin(&at_half(), now, key, 0, now),
             };
             breaker.record(&at_half(), &outcome, now)
         }

@@ -6,6 +6,7 @@ use super::{
     breaker::{Breaker, Outcome, Probe},
     budget::Budget,
     jitter::Spread,
+    places::Claim,
     settings::{Lifetime, Rules, Settings},
     stats::{Counter, Stats},
 };
@@ -107,8 +108,8 @@ impl Policy {
         self.loads.get(&load).map(|load| load.lane)
     }
 
-    pub fn breaker_refusal(&self, key: u64, now: Ms) -> Option<Ms> {
-        self.breaker.refusal(key, now)
+    pub fn breaker_refusal(&self, key: u64, depth: Depth, now: Ms) -> Option<Ms> {
+        self.breaker.refusal(key, depth, now)
     }
 
     pub fn breaker_state(&self) -> &'static str {
@@ -122,13 +123,14 @@ impl Policy {
     }
 
     /// A lease is given. The first of a load counts against `RATE`, and may be a probe.
-    pub fn grant(&mut self, id: LoadId, lane: Depth, key: u64, now: Ms) {
+    pub fn grant(&mut self, id: LoadId, lane: Depth, claim: &Claim, now: Ms) {
+        let Claim { key, depth, .. } = *claim;
         self.stats.counts[Counter::Loads] += 1;
         let load = self.loads.entry(id).or_insert_with(|| {
             self.budget.begin(&self.rules, key, now);
             Load {
                 lane,
-                probe: self.breaker.begin(&self.rules, id, key, now),
+                probe: self.breaker.begin(&self.rules, id, key, depth, now),
                 ..Load::default()
             }
         });
