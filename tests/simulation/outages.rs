@@ -1,5 +1,6 @@
 //! The breaker opens when the origin fails, and closes when it is back.
 
+use rand::{Rng, SeedableRng, rngs::SmallRng};
 use redis_guard::engine::{
     Ms, SECOND,
     answer::{Answer, Token},
@@ -88,4 +89,64 @@ fn an_open_breaker_lets_four_nested_loads_through_in_each_cooldown() {
         server.advance();
     }
     assert_eq!(loads, 3 * 4);
+}
+
+fn trips(server: &Server) -> u64 {
+    let counts = server.engine.totals().counts;
+    let trips = counts.named().find(|count| count.0 == "breaker_trips");
+    trips.unwrap().1
+}
+
+/// Reads broken rows 100 times a second, and a new key every `gap`. Says for how long new keys
+/// were refused after the outage.
+fn beside_broken_rows(server: &mut Server, rows: u64, gap: Ms, outage: Ms, time: Ms) -> Ms {
+    let (rng, mut refused_for) = (&mut SmallRng::seed_from_u64(rows), 0);
+    for elapsed in 0..time {
+        if elapsed % 10 == 0 {
+            load(server, &format!("bad:{}", rng.random_range(0..rows)), false);
+        }
+        let name = format!("new:{}", server.now().steady);
+        if elapsed % gap == 5 && !load(server, &name, elapsed >= outage) && elapsed >= outage {
+            refused_for += gap;
+        }
+        server.advance();
+    }
+    refused_for
+}
+
+#[test]
+fn broken_rows_neither_keep_it_open_nor_open_it_again() {
+    for rows in [10, 25, 100] {
+        for (gap, outage) in [(100, 0), (100, 3 * SECOND), (100, 42 * SECOND), (SECOND, 0)] {
+            let server = &mut Server::new(0, SHIPPED);
+            let refused_for = beside_broken_rows(server, rows, gap, outage, outage + 70 * SECOND);
+            assert!(
+                refused_for <= 2 * COOLDOWN,
+                "{rows} rows, {gap} ms apart, an outage of {outage} ms: {refused_for}"
+            );
+        }
+    }
+}
+
+#[test]
+fn an_outage_opens_it_beside_broken_rows() {
+    let server = &mut Server::new(0, SHIPPED);
+    beside_broken_rows(server, 100, 100, 0, 15 * SECOND);
+    assert!(load(server, "healthy", true));
+    let before = trips(server);
+    beside_broken_rows(server, 100, 100, Ms::MAX, 11 * SECOND);
+    assert!(trips(server) > before);
+}
+
+#[test]
+fn it_opens_again_when_nothing_but_the_probe_has_succeeded() {
+    let server = &mut Server::new(0, SHIPPED);
+    trip(server, "");
+    let_pass(server, COOLDOWN);
+    assert!(load(server, "fluke", true));
+    for _ in 0..=10 {
+        (0..20).for_each(|id| _ = load(server, &format!("down{id}"), false));
+        let_pass(server, SECOND);
+    }
+    assert_eq!(trips(server), 2);
 }

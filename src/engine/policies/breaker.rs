@@ -4,6 +4,10 @@
 //! that keep failing are *suspects*. They probe in a turn of their own, so that a broken row cannot
 //! take every probe from the rows that would close it. A probe's loader may read other keys, so
 //! each depth has a few probes too. They need no parent here, since it may be under another policy.
+//!
+//! Many broken rows cannot be found one probe at a time. But they are never cached, so they keep
+//! asking: a *newcomer*, which has not asked before, has a turn too. Once a probe succeeds, the keys
+//! that failed or were refused are *excused* until they load, and count only if nothing else does.
 
 use std::collections::BTreeMap;
 
@@ -21,12 +25,17 @@ const MIN_KEYS: usize = 20;
 const MAX_KEYS: usize = 4096;
 /// In one cooldown, at each depth.
 const NESTED_PROBES: u8 = 4;
+/// Leaves half of the next window to the keys that count.
+const MAX_EXCUSED: usize = MAX_KEYS / 2;
+/// After this long with no success, excused keys count again.
+const SILENCE: Ms = 10 * SECOND;
 
 /// Whose turn a probe took.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Probe {
     Other,
     Suspect,
+    Newcomer,
     Nested,
 }
 
@@ -52,7 +61,7 @@ impl Default for Breaker {
 
 impl Breaker {
     /// How long a reader should stay away, if it may not load.
-    pub fn refusal(&self, key: u64, depth: Depth, now: Ms) -> Option<Ms> {
+    pub fn refusal(&mut self, key: u64, depth: Depth, now: Ms) -> Option<Ms> {
         let Self::Open(probes) = self else {
             return None;
         };
@@ -60,6 +69,7 @@ impl Breaker {
             .next_at(key, depth)
             .checked_sub(now)
             .filter(|&left| left > 0)?;
+        probes.know(key);
         Some(left.min(if probes.is_probing() { SECOND } else { left }))
     }
 
@@ -113,7 +123,7 @@ impl Breaker {
         match (&mut *self, outcome.probe) {
             (Self::Closed(window), _) => {
                 window.remember(outcome.subject, outcome.failed, now);
-                let opens = window.has_failed(percent);
+                let opens = window.has_failed(percent, now);
                 if opens {
                     *self = Self::Open(Probes::after(window, now + rules.cooldown));
                 }
@@ -126,8 +136,8 @@ impl Breaker {
             (Self::Open(probes), Some(kind)) if outcome.failed => {
                 probes.fail(kind, outcome.key, rules.cooldown, now)
             }
-            (Self::Open(_), Some(_)) => {
-                *self = Self::default();
+            (Self::Open(probes), Some(_)) => {
+                *self = Self::Closed(Window::after(probes, outcome.key, now));
                 false
             }
             (Self::Open(_), None) => false,
@@ -158,28 +168,36 @@ struct Allowance {
 
 pub struct Probes {
     /// By `Probe`, for depth 0.
-    turns: [Turn; 2],
+    turns: [Turn; 3],
     /// By depth, and by whether the key is a suspect.
     nested: BTreeMap<(Depth, bool), Allowance>,
     first_at: Ms,
     suspects: HashSet<u64>,
+    /// Keys that have failed or were refused. Any other is a newcomer.
+    known: HashSet<u64>,
 }
 
 impl Probes {
     fn after(window: &Window, next_at: Ms) -> Self {
         let repeated = window.outcomes.iter().filter(|(_, last)| last.failures > 1);
         let running = None;
+        let doubtful =
+            (window.outcomes.iter()).filter(|(_, last)| last.failures > 0 || last.is_excused);
         Self {
-            turns: [Turn { next_at, running }; 2],
+            turns: [next_at, next_at, Ms::MAX].map(|next_at| Turn { next_at, running }),
             nested: BTreeMap::new(),
             first_at: next_at,
             suspects: repeated.map(|(&key, _)| key).collect(),
+            known: doubtful.map(|(&key, _)| key).take(MAX_EXCUSED).collect(),
         }
     }
 
     fn kind_of(&self, key: u64) -> Probe {
+        let next_at = |kind: Probe| self.turns[kind as usize].next_at;
+        let newcomers_are_next = next_at(Probe::Newcomer) < next_at(Probe::Other);
         match self.suspects.contains(&key) {
             true => Probe::Suspect,
+            false if newcomers_are_next && !self.known.contains(&key) => Probe::Newcomer,
             false => Probe::Other,
         }
     }
@@ -202,7 +220,15 @@ impl Probes {
         allowance.left = allowance.left.saturating_sub(1);
     }
 
+    fn know(&mut self, key: u64) {
+        if self.known.len() >= MAX_EXCUSED && !self.known.contains(&key) {
+            self.known.clear();
+        }
+        self.known.insert(key);
+    }
+
     fn suspect(&mut self, key: u64) {
+        self.know(key);
         if self.suspects.len() >= MAX_KEYS {
             self.suspects.clear();
         }
@@ -222,31 +248,86 @@ impl Probes {
         }
         self.suspect(key);
         self.turns[Probe::Suspect as usize].next_at = now + cooldown;
+        // Most outages end with the first probe, so newcomers have no turn until it has failed.
+        let newcomers = &mut self.turns[Probe::Newcomer as usize];
+        if newcomers.next_at == Ms::MAX {
+            newcomers.next_at = now + cooldown / 2;
+        }
         let turn = &mut self.turns[kind as usize];
         turn.next_at = now + cooldown;
         turn.running.take().is_some()
     }
 }
 
+#[derive(Clone, Copy, Default)]
 struct LastLoad {
     at: Ms,
     /// In a row.
     failures: u8,
+    is_excused: bool,
+}
+
+#[derive(Default)]
+struct Tally {
+    succeeded: usize,
+    failed: usize,
+    excused: usize,
+}
+
+impl Tally {
+    /// An excused key that has not loaded yet counts as nothing.
+    fn count_of(&mut self, last: &LastLoad) -> Option<&mut usize> {
+        match (last.failures, last.is_excused) {
+            (0, true) => None,
+            (0, false) => Some(&mut self.succeeded),
+            (_, true) => Some(&mut self.excused),
+            (_, false) => Some(&mut self.failed),
+        }
+    }
+
+    fn add(&mut self, last: &LastLoad) {
+        if let Some(count) = self.count_of(last) {
+            *count += 1;
+        }
+    }
+
+    fn remove(&mut self, last: &LastLoad) {
+        if let Some(count) = self.count_of(last) {
+            *count -= 1;
+        }
+    }
 }
 
 #[derive(Default)]
 pub struct Window {
     outcomes: HashMap<u64, LastLoad>,
-    failed: usize,
+    tally: Tally,
+    succeeded_at: Ms,
     /// Only keys whose hash ends in this many zero bits are followed.
     sample_bits: u32,
     swept_at: Ms,
 }
 
 impl Window {
-    fn has_failed(&self, percent: u64) -> bool {
-        let keys = self.outcomes.len();
-        keys >= MIN_KEYS && self.failed * 100 >= keys * percent as usize
+    fn after(probes: &Probes, succeeded: u64, now: Ms) -> Self {
+        let excused = LastLoad {
+            at: now,
+            failures: 0,
+            is_excused: true,
+        };
+        let keys = probes.known.iter().filter(|&&key| key != succeeded);
+        Self {
+            outcomes: keys.map(|&key| (key, excused)).collect(),
+            succeeded_at: now,
+            ..Self::default()
+        }
+    }
+
+    fn has_failed(&self, percent: u64, now: Ms) -> bool {
+        let is_silent = now >= self.succeeded_at + SILENCE;
+        let failed = self.tally.failed + if is_silent { self.tally.excused } else { 0 };
+        let keys = failed + self.tally.succeeded;
+        keys >= MIN_KEYS && failed * 100 >= keys * percent as usize
     }
 
     fn remember(&mut self, key: u64, failed: bool, now: Ms) {
@@ -259,20 +340,32 @@ impl Window {
                 self.sample_bits = 0;
             }
         }
+        if !failed {
+            self.succeeded_at = now;
+        }
         if key.trailing_zeros() >= self.sample_bits {
-            let before = self.outcomes.get(&key).map_or(0, |last| last.failures);
-            let failures = if failed { before.saturating_add(1) } else { 0 };
-            self.outcomes.insert(key, LastLoad { at: now, failures });
-            self.failed = self.failed + usize::from(failed) - usize::from(before > 0);
+            let before = self.outcomes.get(&key).copied().unwrap_or_default();
+            let last = LastLoad {
+                at: now,
+                failures: if failed {
+                    before.failures.saturating_add(1)
+                } else {
+                    0
+                },
+                is_excused: failed && before.is_excused,
+            };
+            if let Some(replaced) = self.outcomes.insert(key, last) {
+                self.tally.remove(&replaced);
+            }
+            self.tally.add(&last);
         }
     }
 
     fn sweep(&mut self, now: Ms) {
         self.outcomes
             .retain(|key, last| now < last.at + WINDOW && key.trailing_zeros() >= self.sample_bits);
-        self.failed = (self.outcomes.values())
-            .filter(|last| last.failures > 0)
-            .count();
+        self.tally = Tally::default();
+        self.outcomes.values().for_each(|last| self.tally.add(last));
         self.swept_at = now;
     }
 }

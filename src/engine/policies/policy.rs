@@ -108,7 +108,7 @@ impl Policy {
         self.loads.get(&load).map(|load| load.lane)
     }
 
-    pub fn breaker_refusal(&self, key: u64, depth: Depth, now: Ms) -> Option<Ms> {
+    pub fn breaker_refusal(&mut self, key: u64, depth: Depth, now: Ms) -> Option<Ms> {
         self.breaker.refusal(key, depth, now)
     }
 
