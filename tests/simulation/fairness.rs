@@ -204,3 +204,42 @@ fn lagging_readers_that_asked_together_share_a_load() {
     );
     assert!(longest(&crowd, |_| true) < 2100);
 }
+
+#[test]
+fn a_connection_that_loads_one_key_after_another_leaves_room_in_the_rate() {
+    for manner in [Blocks(SECOND), Polls(1), Batches(1)] {
+        let sparse = [Blocks(MINUTE), Polls(1)].map(|manner| Habit {
+            rest: 100,
+            ..Habit::new(manner, 5)
+        });
+        let habits = sparse.into_iter().chain([Habit::new(manner, 1)]);
+        let mut crowd = Crowd::new(0, "RATE 200", habits).run(2, |_, _| {});
+        // It has to show its greed first.
+        (crowd.members.iter_mut()).for_each(|member| (member.longest, member.served) = (0, 0));
+        let crowd = crowd.run(10, |_, _| {});
+        let waited = longest(&crowd, |habit| habit.rest > 0);
+        assert!(waited <= 10, "{manner:?}: {waited}");
+        let served = crowd.members[2].served;
+        assert!(served >= 1100, "{manner:?}: {served}");
+    }
+}
+
+#[test]
+fn a_connection_that_is_alone_gets_the_whole_rate() {
+    let crowd = Crowd::new(0, "RATE 200", [Habit::new(Blocks(SECOND), 1)]).run(5, |_, _| {});
+    assert_eq!(crowd.members[0].served, 1000);
+}
+
+#[test]
+fn hints_grow_while_the_budget_is_stuck() {
+    let (mut server, options) = (Server::new(0, "MAXLOADS 4"), ReadOptions::default());
+    (0..4).for_each(|id| _ = server.get(1, &format!("slow:{id}"), &options));
+    let hints = [(); 4].map(|()| {
+        let Read::Answer(Answer::Retry(hint, _)) = server.get(2, "next", &options) else {
+            panic!("there is no room");
+        };
+        (0..300).for_each(|_| server.advance());
+        hint
+    });
+    assert_eq!(hints, [2, 20, 20, 20]);
+}

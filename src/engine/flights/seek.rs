@@ -237,11 +237,14 @@ impl Flights {
         let (budget, rules) = policy.budget();
         let admission = budget.admit(rules, claim, is_queued, now);
         admission.map_err(|refusal| Obstacle {
-            hint: policy.budget_hint(claim.key, now),
+            hint: match refusal {
+                Refusal::Greedy(Some(hint)) => hint,
+                _ => policy.budget_hint(claim.key, now),
+            },
             reason: RetryReason::Limit,
             lacks: match refusal {
                 Refusal::Full => Some(Need::Budget),
-                Refusal::Greedy => None,
+                Refusal::Greedy(_) => None,
             },
         })
     }

@@ -23,6 +23,8 @@ use crate::engine::{
 const MAX_CALLED: u64 = 16;
 /// Of those ahead of a reader, for its hint.
 const MAX_COUNTED: usize = 64;
+/// What hints grow to while no load begins.
+const STUCK_HINT: Ms = 20;
 
 pub struct Admission {
     pub lane: Depth,
@@ -33,8 +35,8 @@ pub struct Admission {
 pub enum Refusal {
     /// The reader may keep a place.
     Full,
-    /// Its connection has more than its share.
-    Greedy,
+    /// Its connection has more than its share. Of `RATE`, it can tell for how long.
+    Greedy(Option<Ms>),
 }
 
 struct Room {
@@ -56,6 +58,7 @@ pub struct Budget {
     pub places: Places,
     rate: Rate,
     greed: Greed,
+    last_begun_at: Ms,
 }
 
 impl Default for Budget {
@@ -65,6 +68,7 @@ impl Default for Budget {
             places: Places::default(),
             rate: Rate::default(),
             greed: Greed::default(),
+            last_begun_at: 0,
         }
     }
 }
@@ -87,11 +91,14 @@ impl Budget {
         now: Ms,
     ) -> Result<Admission, Refusal> {
         self.rate.see(claim.key, now);
-        let is_greedy = claim.depth == 0
+        let hogs_rate = claim.depth == 0
+            && (rules.rate).is_some_and(|rate| self.rate.has_enough(rate, claim.client, now));
+        let hogs_slots = claim.depth == 0
             && rules.max_loads.is_some_and(|max| {
                 let free = max.saturating_sub(self.lanes[0].loads);
                 self.greed.has_enough(claim.client, free, max, now)
             });
+        let is_greedy = hogs_rate || hogs_slots;
         let admission = claim.lanes().find_map(|lane| {
             let room = self.call(rules, lane, now);
             let Lane {
@@ -104,7 +111,8 @@ impl Budget {
                 .then_some(Admission { lane, was_called })
         });
         admission.ok_or(if is_greedy {
-            Refusal::Greedy
+            let frees_at = self.rate.frees_at().filter(|_| hogs_rate);
+            Refusal::Greedy(frees_at.map(|at| at - now))
         } else {
             Refusal::Full
         })
@@ -140,9 +148,10 @@ impl Budget {
     }
 
     /// Counts a new load against `RATE`.
-    pub fn begin(&mut self, rules: &Rules, key: u64, now: Ms) {
+    pub fn begin(&mut self, rules: &Rules, claim: &Claim, now: Ms) {
+        self.last_begun_at = now;
         if let Some(rate) = rules.rate {
-            self.rate.begin(rate, key, now);
+            self.rate.begin(rate, claim.key, claim.client, now);
         }
     }
 
@@ -152,7 +161,7 @@ impl Budget {
     }
 
     pub fn vacate(&mut self, lane: Depth, client: ClientId) {
-        self.greed.remove_load(client);
+        self.greed.remove_loads(client, 1);
         self.lane(lane).loads -= 1;
     }
 
@@ -161,7 +170,8 @@ impl Budget {
     }
 
     /// When a reader that found no room for a key should ask again, if loads are `typical`. The
-    /// last ones may not have been, so at most as long again as the key has waited.
+    /// last ones may not have been, so at most as long again as the key has waited. But
+    /// when the queue has stopped moving, asking often is of no use.
     pub fn hint(&mut self, rules: &Rules, key: u64, typical: Ms, now: Ms) -> Ms {
         if self.rate_room(rules, now) == 0
             && let Some(at) = self.rate.frees_at()
@@ -174,7 +184,8 @@ impl Budget {
         let ahead = blocked.chain(self.places.line.ahead_of(Scope::Lane(0), turn));
         // Early is cheap, but late leaves a slot idle.
         let half_way = typical * (ahead.take(MAX_COUNTED).count() as u64 + 1) / 2 / slots(rules, 0);
-        half_way.clamp(1, waited.clamp(FIRST_HINT, SECOND))
+        let stuck = ((now - self.last_begun_at) / 4).clamp(1, STUCK_HINT);
+        half_way.min(waited.clamp(FIRST_HINT, SECOND)).max(stuck)
     }
 
     /// How many loads one key may have at once, of which all but the last were invalidated.

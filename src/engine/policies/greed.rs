@@ -1,4 +1,5 @@
-//! Keeps one connection from taking every slot of `MAXLOADS` the moment that it is free.
+//! Keeps one connection from taking every slot of `MAXLOADS`, or of `RATE`, the moment that it is
+//! free. A load holds its slot of `RATE` for a second.
 //!
 //! Turns alone would serve the others, but only after a load has ended. So a connection that holds
 //! many slots and was refused more is *greedy* for a while, and leaves some free if others are about.
@@ -50,9 +51,9 @@ impl Greed {
         *self.loads.entry(client).or_default() += 1;
     }
 
-    pub fn remove_load(&mut self, client: ClientId) {
+    pub fn remove_loads(&mut self, client: ClientId, count: u64) {
         match self.loads.get_mut(&client) {
-            Some(loads) if *loads > 1 => *loads -= 1,
+            Some(loads) if *loads > count => *loads -= count,
             _ => _ = self.loads.remove(&client),
         }
     }

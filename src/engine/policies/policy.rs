@@ -127,7 +127,7 @@ impl Policy {
         let Claim { key, depth, .. } = *claim;
         self.stats.counts[Counter::Loads] += 1;
         let load = self.loads.entry(id).or_insert_with(|| {
-            self.budget.begin(&self.rules, key, now);
+            self.budget.begin(&self.rules, claim, now);
             Load {
                 lane,
                 probe: self.breaker.begin(&self.rules, id, key, depth, now),

@@ -1,9 +1,12 @@
-//! `RATE`: the loads begun in the last second, and each key's share of them.
+//! `RATE`: the loads begun in the last second, and each key's and connection's share of them.
 
 use std::collections::VecDeque;
 
-use super::greed::Contest;
-use crate::engine::time::{Ms, SECOND};
+use super::greed::{Contest, Greed};
+use crate::engine::{
+    ids::ClientId,
+    time::{Ms, SECOND},
+};
 
 /// While other keys want loads, one key gets at most this part of the rate.
 const KEY_SHARE: u64 = 4;
@@ -16,8 +19,9 @@ const KEY_CELLS: usize = 64;
 pub struct Rate {
     /// Loads begun in each recent millisecond. A token bucket would let twice `RATE` through in
     /// the first second.
-    begun: VecDeque<(Ms, u64)>,
+    begun: VecDeque<(Ms, ClientId, u64)>,
     total: u64,
+    greed: Greed,
     /// Each recent key, and the microsecond until which it has used its share.
     keys: Vec<(u64, u64)>,
     contest: Contest,
@@ -25,8 +29,11 @@ pub struct Rate {
 
 impl Rate {
     pub fn room(&mut self, rate: u64, now: Ms) -> u64 {
-        while let Some(&(_, loads)) = self.begun.front().filter(|(at, _)| at + SECOND <= now) {
+        while let Some(&(_, client, loads)) =
+            self.begun.front().filter(|(at, ..)| at + SECOND <= now)
+        {
             self.total -= loads;
+            self.greed.remove_loads(client, loads);
             self.begun.pop_front();
         }
         rate.saturating_sub(self.total)
@@ -34,7 +41,7 @@ impl Rate {
 
     /// When the room next grows.
     pub fn frees_at(&self) -> Option<Ms> {
-        self.begun.front().map(|(at, _)| at + SECOND)
+        self.begun.front().map(|(at, ..)| at + SECOND)
     }
 
     /// A key has come to the budget.
@@ -42,11 +49,18 @@ impl Rate {
         self.contest.enter(key, now);
     }
 
-    pub fn begin(&mut self, rate: u64, key: u64, now: Ms) {
+    /// Takes note of a connection that wants a load, and says whether it must leave the rest.
+    pub fn has_enough(&mut self, rate: u64, client: ClientId, now: Ms) -> bool {
+        let free = self.room(rate, now);
+        self.greed.has_enough(client, free, rate, now)
+    }
+
+    pub fn begin(&mut self, rate: u64, key: u64, client: ClientId, now: Ms) {
         self.total += 1;
+        self.greed.add_load(client);
         match self.begun.back_mut() {
-            Some((at, loads)) if *at == now => *loads += 1,
-            _ => self.begun.push_back((now, 1)),
+            Some((at, by, loads)) if (*at, *by) == (now, client) => *loads += 1,
+            _ => self.begun.push_back((now, client, 1)),
         }
         let (now, step) = (now * 1000, micros_per_load(rate));
         let used_until = (self.used_until(key).max(now) + step).min(now + KEY_BURST * step);
