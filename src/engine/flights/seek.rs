@@ -231,17 +231,20 @@ impl Flights {
             let was_called = false;
             return Ok(Admission { lane, was_called });
         }
-        if let Some(hint) = policy.breaker_refusal(claim.key, now) {
+        if let Some(hint) = policy.breaker_refusal(claim.key, claim.depth, now) {
             return Err(Obstacle::not_worth_waiting(hint, RetryReason::Breaker));
         }
         let (budget, rules) = policy.budget();
         let admission = budget.admit(rules, claim, is_queued, now);
         admission.map_err(|refusal| Obstacle {
-            hint: policy.budget_hint(claim.key, now),
+            hint: match refusal {
+                Refusal::Greedy(Some(hint)) => hint,
+                _ => policy.budget_hint(claim.key, now),
+            },
             reason: RetryReason::Limit,
             lacks: match refusal {
                 Refusal::Full => Some(Need::Budget),
-                Refusal::Greedy => None,
+                Refusal::Greedy(_) => None,
             },
         })
     }
