@@ -61,9 +61,8 @@ final class Adoption implements MethodInterceptor {
         if (byDefault && !(stock instanceof RedisCacheManager)) {
             LogFactory.getLog(GuardCacheManager.class)
                     .warn("Guard takes the place of the " + stock.getClass().getSimpleName()
-                            + " that Spring Boot picked"
-                            + " from the class path, whose own settings do not apply. Set spring.cache.type to redis,"
-                            + " or to that provider to keep it.");
+                            + " that Spring Boot picked from the class path, whose own settings do not apply."
+                            + " Set spring.cache.type to redis, or to that provider to keep it.");
         }
         ProxyFactory proxy = new ProxyFactory(stock);
         proxy.setProxyTargetClass(!Modifier.isFinal(stock.getClass().getModifiers()));

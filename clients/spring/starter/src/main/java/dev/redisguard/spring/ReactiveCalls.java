@@ -83,8 +83,7 @@ final class ReactiveCalls {
         Subscription(Call call, Method method) {
             this.call = call;
             isMultiValue = adapter(method).isMultiValue();
-            // Spring reads the cache for a suspending function as for a plain one, on a thread that the loader may
-            // need.
+            // Spring reads the cache for a suspending function as for a plain one, on a thread that others need.
             if (KotlinDetector.isSuspendingFunction(method)) {
                 call.handOverWaits(lookup -> awaited = lookup);
             }

@@ -6,7 +6,6 @@ import java.util.Arrays;
 import java.util.LinkedHashSet;
 import java.util.List;
 import java.util.Map;
-import java.util.Objects;
 import java.util.Set;
 import java.util.TreeMap;
 import java.util.TreeSet;
@@ -66,6 +65,8 @@ final class StartUp {
     }
 
     private Cache open(CacheManager manager, String name) {
+        // Settings that contradict each other must not pass for a missing tenant.
+        guard.settings().of(name);
         Cache cache;
         try {
             cache = Adoption.undecorated(manager.getCache(name));
@@ -95,17 +96,14 @@ final class StartUp {
         for (String other : declared) {
             if (isSlipFor(name, other)) {
                 throw new GuardException(setting + " names no cache of this application, but '" + other
-                        + "' is one. Correct" + " the name or, if both exist, list them in spring.cache.cache-names.");
+                        + "' is one. Correct the name or, if both exist, list them in spring.cache.cache-names.");
             }
         }
         if (group.isLoose()) {
             return;
         }
-        if (guard.managers().stream()
-                .map(manager -> open(manager, name))
-                .filter(Objects::nonNull)
-                .findAny()
-                .isEmpty()) {
+        guard.managers().forEach(manager -> open(manager, name));
+        if (!guarded.containsKey(name) && !others.contains(name)) {
             throw new GuardException(
                     setting + " names no cache: the CacheManager has none of that name, and makes none.");
         }

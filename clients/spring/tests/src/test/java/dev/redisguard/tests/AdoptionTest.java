@@ -149,7 +149,11 @@ class AdoptionTest {
     @Test
     void aManagerThatPicksTheCacheByTenantKeepsTenantsApart() {
         try (App app = App.on(
-                REDIS, List.of(TenantManager.class), "guard.defaults.enabled=true", "guard.caches.items.ttl=5h")) {
+                REDIS,
+                List.of(TenantManager.class),
+                "guard.defaults.enabled=true",
+                "guard.caches.items.ttl=5h",
+                "guard.caches.unannotated.ttl=1h")) {
             for (String tenant : List.of("a", "b")) {
                 TENANT.set(tenant);
                 assertThat(app.catalog.find(id, () -> tenant)).isEqualTo(tenant);
@@ -232,6 +236,8 @@ class AdoptionTest {
                 .hasStackTraceContaining("cannot apply time-to-idle");
         assertThatThrownBy(() -> configured(stock -> stock.serializeKeysWith(javaKeys())))
                 .hasStackTraceContaining("key serializer");
+        assertThatThrownBy(() -> App.on(REDIS, "guard.defaults.ahead=1h", "guard.caches.items.ttl=1m"))
+                .hasStackTraceContaining("ahead must be shorter");
         assertThatThrownBy(() -> App.on(REDIS, "guard.caches.items.codec=nothing"))
                 .hasStackTraceContaining("must be graph, json, serializer");
     }
