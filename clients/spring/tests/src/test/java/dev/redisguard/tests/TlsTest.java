@@ -18,6 +18,11 @@ class TlsTest {
 
     private static final String PASSWORD = "secret";
 
+    /** Redisson 3 reads no SSL bundles. */
+    private static final String REDISSON = "spring.redis.redisson.config={singleServerConfig: {"
+            + "address: 'rediss://127.0.0.1:%d', username: app, password: %s,"
+            + " sslTruststore: 'file:%s', sslTruststorePassword: %2$s}}";
+
     @TempDir
     private Path directory;
 
@@ -38,6 +43,7 @@ class TlsTest {
                         List.of(),
                         "spring.data.redis.url=rediss://app:" + PASSWORD + "@127.0.0.1:" + port,
                         "spring.data.redis.ssl.bundle=redis",
+                        REDISSON.formatted(port, PASSWORD, directory.resolve("redis.p12")),
                         "spring.ssl.bundle.pem.redis.truststore.certificate=file:" + certificate)) {
             String token = server.field("lease", "GUARD.GET", Catalog.key(1), "HOLD", "1h");
             var waiter = spawn(() -> app.catalog.find(1, noLoad()));
