@@ -13,7 +13,7 @@ lint: .venv/installed node/node_modules/.package-lock.json | tools
 	.venv/bin/ruff format --check .
 	.venv/bin/mypy
 	cd node && npx eslint . && npx tsc
-	cd go && test -z "$$(gofmt -l . | tee /dev/stderr)" && go vet ./...
+	cd go && test -z "$$(gofmt -l . | tee -a /dev/stderr)" && go vet ./...
 	cd shell && shellcheck -x *.sh
 
 tools:
