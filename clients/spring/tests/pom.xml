@@ -14,6 +14,8 @@
   <properties>
     <redisson.version>3.52.0</redisson.version>
     <kotlin.compiler.version>1.9.25</kotlin.compiler.version>
+    <!-- A build must leave no process behind. -->
+    <kotlin.compiler.daemon>false</kotlin.compiler.daemon>
   </properties>
 
   <dependencies>
