@@ -6,7 +6,7 @@ use super::process::Spin;
 use super::rates::{HIT, hit_rates};
 use crate::Bench;
 use crate::output::Report;
-use crate::stats::{least, median, most};
+use crate::stats::{median, spread};
 
 /// A label, a shape that the Java worker knows, and the number of rows.
 const PAGES: [(&str, &str, usize); 6] = [
@@ -45,15 +45,10 @@ pub fn pages(bench: &mut Bench, report: &mut Report) {
         let warm_up =
             Duration::from_millis(size.pick(100, if index == 0 { 15_000 } else { 5_000 }));
         let rates = hit_rates(&mut pair, spin, warm_up, size.pick(1, 5));
-        let ratios = || {
-            rates[0]
-                .iter()
-                .zip(&rates[1])
-                .map(|(ours, stock)| ours / stock)
-        };
+        let pairs = rates[0].iter().zip(&rates[1]);
+        let [ratio, least, most] = spread(pairs.map(|(ours, stock)| ours / stock));
         let [ours, stock] = [0, 1].map(|side| median(rates[side].iter().copied()));
-        let ratio = median(ratios());
-        report.row(label, [ours, stock, ratio, least(ratios()), most(ratios())]);
+        report.row(label, [ours, stock, ratio, least, most]);
         if index == 0 {
             report.at_least(
                 "Hits on a page of 100 rows, Spring starter ÷ stock",
