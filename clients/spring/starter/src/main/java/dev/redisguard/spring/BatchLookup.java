@@ -25,7 +25,6 @@ final class BatchLookup<K> {
     private final Type type;
     private final Function<Set<K>, ? extends Map<K, ?>> loader;
     private final Map<String, K> wanted = new LinkedHashMap<>();
-    private final Map<String, Key> subjects = new HashMap<>();
     private final Map<String, Lookup> lookups = new HashMap<>();
     private final Map<String, Object> found = new HashMap<>();
 
@@ -45,7 +44,6 @@ final class BatchLookup<K> {
             Key key = region.key(id);
             keys.put(id, key.name());
             wanted.put(key.name(), id);
-            subjects.put(key.name(), key);
             lookups.put(key.name(), new Lookup(cache, call, key, type));
         }
         readUntilDone();
@@ -138,7 +136,7 @@ final class BatchLookup<K> {
         Map<String, Object> values = new HashMap<>();
         ids.forEach((key, id) -> {
             values.put(key, loaded.get(id));
-            new Lookup(cache, owner, subjects.get(key), type).fill(loaded.get(id));
+            lookups.get(key).ownedBy(owner).fill(loaded.get(id));
         });
         return values;
     }

@@ -45,6 +45,11 @@ final class Lookup {
         this.type = type;
     }
 
+    /** The same key for another call, such as a refresh in the background. */
+    Lookup ownedBy(Call owner) {
+        return new Lookup(cache, owner, subject, type);
+    }
+
     /**
      * The cached value, or null if the caller must load.
      *
