@@ -2,11 +2,13 @@
 
 use std::net::{Ipv4Addr, TcpStream};
 use std::process::Command;
+use std::thread::sleep;
+use std::time::Duration;
 
-use guard_testkit::{Builder, Port, Server, wait_until};
+use guard_testkit::{Builder, Connection, Port, Server, wait_until};
 
 use crate::in_repository;
-use crate::system::Owned;
+use crate::system::{Owned, cpu_time};
 
 pub trait Host {
     fn port(&self) -> u16;
@@ -27,6 +29,21 @@ impl Host for Server {
 pub fn with_probe() -> Builder {
     let probe = in_repository("target/release/libguard_probe.so");
     Server::builder().config(format!("loadmodule {probe:?}"))
+}
+
+/// The longest pause of such a server since the last call, in ms.
+pub fn take_pause(client: &mut Connection) -> f64 {
+    client.run("PROBE.PAUSE").int() as f64 / 1e3
+}
+
+/// Until the server has spent under 2% of a stretch that holds one of its periodic ticks.
+pub fn wait_until_idle(server: &Server) {
+    const STRETCH: Duration = Duration::from_millis(110);
+    wait_until("the server to be idle", || {
+        let before = cpu_time(server.pid());
+        sleep(STRETCH);
+        cpu_time(server.pid()) - before < STRETCH / 50
+    });
 }
 
 /// Whether the server has `SET … IFEQ`.

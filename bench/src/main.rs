@@ -7,6 +7,7 @@ mod clients;
 mod host;
 mod output;
 mod pressure;
+mod purges;
 mod raw;
 mod stats;
 mod system;
@@ -45,6 +46,10 @@ const SECTIONS: &[Section] = &[
     ("survival", pressure::survival::survival),
     ("fairness", pressure::fairness::fairness),
     ("pauses", pressure::pauses::pauses),
+    ("prefix", purges::prefix::prefix),
+    ("tags", purges::tags::tags),
+    ("purge-hits", purges::hits::hits_and_purges),
+    ("tag-memory", purges::footprint::footprint),
     ("sync", clients::sync::sync),
     ("clients", clients::rates::clients),
     ("pages", clients::pages::pages),
@@ -52,6 +57,9 @@ const SECTIONS: &[Section] = &[
     ("mix", clients::mix::mix),
     ("herd", clients::herd::herd),
     ("killed", clients::killed::killed),
+    ("queue", clients::inbox::queue),
+    ("copies", clients::inbox::copies),
+    ("failover", clients::failover::failover),
 ];
 
 /// Measures Guard, saves each section's results, and redraws docs/benchmarks.md from all of them.

@@ -2,7 +2,10 @@
 
 use std::process::Command;
 
+use guard_testkit::Sentinels;
+
 use crate::in_repository;
+use crate::worker::SENTINEL_VARIABLE;
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Language {
@@ -88,6 +91,13 @@ impl Contender {
                 .arg(in_repository("bench/java/target/worker.jar")),
         };
         command.args([self.id, &port.to_string()]);
+        command
+    }
+
+    /// The same, for one of Guard's clients that finds its primary through this Sentinel.
+    pub fn worker_under(&self, sentinel: u16) -> Command {
+        let mut command = self.worker(sentinel);
+        command.env(SENTINEL_VARIABLE, Sentinels::SERVICE);
         command
     }
 }

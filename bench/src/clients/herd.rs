@@ -2,18 +2,19 @@
 
 use std::time::Duration;
 
-use super::contender::{Kind, Language};
+use super::contender::{Contender, Kind, Language};
 use super::process::{Call, Origin};
 use super::team::{Team, fresh_name};
 use crate::Bench;
-use crate::output::{Report, Scale};
-use crate::stats::{interleave, least, median, millis, most, percentile};
+use crate::output::{Report, Scale, show};
+use crate::stats::{interleave, least, median, millis, most, percentile, spread};
 use crate::system::cpu_time;
 
 const PROCESSES: usize = 3;
 const PATIENCE: Duration = Duration::from_secs(12);
-/// The size that the targets speak of.
+/// The sizes that the targets speak of.
 const READERS: usize = 300;
+const MULTITUDE: usize = 5_000;
 
 struct Sample {
     p99_ms: f64,
@@ -63,7 +64,7 @@ pub fn herd(bench: &mut Bench, report: &mut Report) {
     }
     let herds = size.pick(
         vec![(10, 1), (READERS, 2)],
-        vec![(10, 3), (READERS, 9), (5_000, 1)],
+        vec![(10, 5), (READERS, 9), (MULTITUDE, 5)],
     );
     for (readers, rounds) in herds {
         let samples = interleave(&mut teams, rounds, |team, round| {
@@ -72,6 +73,8 @@ pub fn herd(bench: &mut Bench, report: &mut Report) {
         report.table([
             &format!("{readers} readers"),
             "p99 from fill to answer, ms",
+            "Least",
+            "Most",
             "Most loads",
             "Server CPU, ms",
         ]);
@@ -79,43 +82,54 @@ pub fn herd(bench: &mut Bench, report: &mut Report) {
         for (team, samples) in teams.iter().zip(&samples) {
             let all = |figure: fn(&Sample) -> f64| samples.iter().flatten().map(figure);
             let finished = samples.iter().all(Option::is_some);
-            let p99 = if finished {
-                median(all(|sample| sample.p99_ms))
-            } else {
-                f64::NAN
-            };
+            let [p99, low, high] = spread(all(|sample| sample.p99_ms).filter(|_| finished));
             report.row(
                 team.contender.name,
                 [
                     p99,
+                    low,
+                    high,
                     most(all(|sample| sample.loads)),
                     median(all(|sample| sample.server_ms)),
                 ],
             );
             p99s.push((team.contender, p99));
         }
-        if readers != READERS {
-            continue;
+        if readers == READERS {
+            let bars = p99s.iter().map(|(contender, p99)| (contender.name, *p99));
+            let title = "From fill to answer, p99 of 300 readers, ms";
+            report.chart(title, Scale::Log, bars);
         }
-        let bars = p99s.iter().map(|(contender, p99)| (contender.name, *p99));
-        report.chart(
-            "From fill to answer, p99 of 300 readers, ms",
-            Scale::Log,
-            bars,
-        );
-        for (ours, p99) in p99s.iter().filter(|(contender, _)| contender.is_guard()) {
-            for (kind, peers, factor) in [
-                (Kind::Polls, "polling", 10.0),
-                (Kind::Notified, "notified", 2.0),
-            ] {
-                let best = least(
-                    p99s.iter()
-                        .filter(|(peer, _)| peer.kind == kind)
-                        .map(|(_, p99)| *p99),
-                );
-                let what = format!("p99 from fill to answer, best {peers} peer ÷ {}", ours.name);
-                report.at_least(&what, best / p99, factor, "×");
-            }
+        judge(readers, &p99s, report);
+    }
+}
+
+/// How many times sooner than the best peer of each kind a contender should answer.
+fn targets(readers: usize, ours: &Contender) -> &'static [(Kind, f64)] {
+    match (readers, ours.id) {
+        (READERS, _) if ours.is_guard() => &[(Kind::Polls, 10.0), (Kind::Notified, 2.0)],
+        (MULTITUDE, "guard-client") => &[(Kind::Notified, 3.0)],
+        (MULTITUDE, "guard-starter") => &[(Kind::Polls, 2.0)],
+        _ => &[],
+    }
+}
+
+fn judge(readers: usize, p99s: &[(&Contender, f64)], report: &mut Report) {
+    for (ours, p99) in p99s {
+        for &(kind, factor) in targets(readers, ours) {
+            let peers = p99s.iter().filter(|(peer, _)| peer.kind == kind);
+            let best = least(peers.map(|(_, p99)| *p99));
+            let what = format!(
+                "p99 from fill to answer, {} readers, best {} peer ÷ {}",
+                show(readers as f64),
+                if kind == Kind::Polls {
+                    "polling"
+                } else {
+                    "notified"
+                },
+                ours.name
+            );
+            report.at_least(&what, best / p99, factor, "×");
         }
     }
 }

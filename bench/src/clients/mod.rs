@@ -4,7 +4,9 @@ mod contender;
 mod process;
 mod team;
 
+pub mod failover;
 pub mod herd;
+pub mod inbox;
 pub mod killed;
 pub mod mix;
 pub mod pages;

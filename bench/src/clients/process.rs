@@ -32,6 +32,7 @@ pub struct Spun {
 
 pub enum Origin {
     Clock(Duration),
+    Bulky(Duration),
     Sql(Duration),
 }
 
@@ -126,6 +127,7 @@ impl Worker {
     pub fn plan(&mut self, name: &str, origin: &Origin, calls: &[Call]) -> Option<()> {
         let (cache, origin, time, threads) = match origin {
             Origin::Clock(time) => ("steady", "clock", time, calls.len()),
+            Origin::Bulky(time) => ("steady", "bulky", time, calls.len()),
             // As many as Tomcat has.
             Origin::Sql(time) => ("brief", "sql", time, 200),
         };

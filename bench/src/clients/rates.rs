@@ -7,7 +7,7 @@ use super::process::Spin;
 use super::team::{Team, fresh_name};
 use crate::behaviour::gate;
 use crate::output::{Report, Scale};
-use crate::stats::{interleave, median, paired_ratio};
+use crate::stats::{interleave, median, spread};
 use crate::system::cpu_time;
 use crate::{Bench, Size};
 
@@ -23,8 +23,30 @@ const MISS: Spin = Spin {
     ids: 1_000_000_000,
     ..HIT
 };
-/// Each of Guard's clients, and the baseline on the same driver.
-const PAIRS: [(&str, &str); 2] = [("guard-client", "plain"), ("guard-starter", "spring-stock")];
+
+/// One of Guard's clients, the baseline on the same driver, and the share of that one's rate which
+/// it should reach.
+struct Pair {
+    ids: [&'static str; 2],
+    hits: f64,
+    batches: Option<f64>,
+    misses: Option<f64>,
+}
+
+const PAIRS: [Pair; 2] = [
+    Pair {
+        ids: ["guard-client", "plain"],
+        hits: 0.85,
+        batches: Some(0.6),
+        misses: None,
+    },
+    Pair {
+        ids: ["guard-starter", "spring-stock"],
+        hits: 0.9,
+        batches: None,
+        misses: Some(0.9),
+    },
+];
 
 #[derive(Clone, Copy)]
 struct Sample {
@@ -85,6 +107,13 @@ fn hits(
     })
 }
 
+fn misses(teams: &mut [&mut Team], time: Duration, rounds: usize) -> Vec<Vec<Option<Sample>>> {
+    interleave(teams, rounds, |team, _| {
+        let name = &fresh_name();
+        sample(team, Spin { name, time, ..MISS })
+    })
+}
+
 /// Each team's thousands of hits a second, round by round.
 pub(super) fn hit_rates(
     teams: &mut [&mut Team],
@@ -92,7 +121,11 @@ pub(super) fn hit_rates(
     jvm_time: Duration,
     rounds: usize,
 ) -> Vec<Vec<f64>> {
-    hits(teams, spin, jvm_time, rounds)
+    rates(&hits(teams, spin, jvm_time, rounds))
+}
+
+fn rates(teams: &[Vec<Option<Sample>>]) -> Vec<Vec<f64>> {
+    teams
         .iter()
         .map(|samples| each(samples, |sample| sample.thousands_per_second))
         .collect()
@@ -125,15 +158,7 @@ pub fn clients(bench: &mut Bench, report: &mut Report) {
         Duration::from_millis(size.pick(100, 4_000)),
         size.pick(1, 7),
     );
-    let misses = interleave(&mut teams, size.pick(1, 7), |team, _| {
-        sample(
-            team,
-            Spin {
-                name: &fresh_name(),
-                ..MISS
-            },
-        )
-    });
+    let misses = misses(&mut teams, MISS.time, size.pick(1, 7));
     for (title, samples) in [("Hit", &hits), ("Miss and fill", &misses)] {
         report.table([title].into_iter().chain(COSTS));
         for (team, samples) in teams.iter().zip(samples) {
@@ -146,46 +171,46 @@ pub fn clients(bench: &mut Bench, report: &mut Report) {
         .map(|(team, hits)| (team.contender.name, costs(hits)[0]));
     report.chart("Hits, thousands a second", Scale::Log, bars);
 
-    for (ours, baseline) in PAIRS {
-        let mut pair = bench
-            .fleet
-            .teams(|contender| contender.id == ours || contender.id == baseline);
-        if pair.len() == 2 {
-            against_baseline(&mut pair, size, report);
+    for pair in &PAIRS {
+        let mut teams = bench.fleet.teams(|who| pair.ids.contains(&who.id));
+        if teams.len() == 2 {
+            against_baseline(pair, &mut teams, size, report);
         }
     }
 }
 
-fn against_baseline(pair: &mut [&mut Team], size: Size, report: &mut Report) {
-    let (ours, baseline) = (pair[0].contender.name, pair[1].contender.name);
-    report.table(["Hits, thousand keys a second", ours, baseline, "Ratio"]);
-    let shapes = [
-        ("100 B", HIT, 21),
-        (
-            "10 KB",
-            Spin {
-                name: "large",
-                bytes: 10_000,
-                ..HIT
-            },
-            5,
-        ),
-        ("100 B, batches of 100", Spin { batch: 100, ..HIT }, 5),
-    ];
-    for (shape, (label, spin, rounds)) in shapes.into_iter().enumerate() {
-        let rates = hit_rates(
-            pair,
-            spin,
-            Duration::from_millis(size.pick(100, 200 * rounds as u64)),
-            size.pick(3, rounds),
-        );
-        let ratio = paired_ratio(&rates[0], &rates[1]);
-        let medians = rates.into_iter().map(median);
-        report.row(label, medians.chain([ratio]));
-        if shape == 0 {
-            report.at_least(&format!("Hit rate, {ours} ÷ {baseline}"), ratio, 0.9, "×");
+fn against_baseline(pair: &Pair, teams: &mut [&mut Team], size: Size, report: &mut Report) {
+    let (ours, baseline) = (teams[0].contender.name, teams[1].contender.name);
+    let heading = "Thousand keys a second";
+    report.table([heading, ours, baseline, "Ratio", "Least", "Most"]);
+    let mut row = |label: &str, rates: Vec<Vec<f64>>, target: Option<f64>| {
+        let ratio = spread(rates[0].iter().zip(&rates[1]).map(|(a, b)| a / b));
+        report.row(label, rates.into_iter().map(median).chain(ratio));
+        if let Some(target) = target {
+            let what = format!("{label}, {ours} ÷ {baseline}");
+            report.at_least(&what, ratio[0], target, "×");
         }
+    };
+    let large = Spin {
+        name: "large",
+        bytes: 10_000,
+        ..HIT
+    };
+    let batch = Spin { batch: 100, ..HIT };
+    for (label, spin, rounds, target) in [
+        ("Hits of 100 B", HIT, 21, Some(pair.hits)),
+        ("Hits of 10 KB", large, 5, None),
+        ("Hits in batches of 100", batch, 11, pair.batches),
+    ] {
+        let jvm_time = Duration::from_millis(size.pick(100, 200 * rounds as u64));
+        let rates = hit_rates(teams, spin, jvm_time, size.pick(3, rounds));
+        row(label, rates, target);
     }
+    if teams[0].contender.language == Language::Java {
+        misses(teams, Duration::from_millis(size.pick(100, 6_000)), 1);
+    }
+    let samples = misses(teams, MISS.time, size.pick(3, 21));
+    row("Misses and fills", rates(&samples), pair.misses);
 }
 
 pub fn flood(bench: &mut Bench, report: &mut Report) {

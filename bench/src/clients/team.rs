@@ -107,12 +107,17 @@ impl Team {
         self.workers.remove(1)
     }
 
+    /// Ends the workers, so that the next scenario starts its own.
+    pub fn dismiss(&mut self) {
+        self.workers.clear();
+    }
+
     /// Runs a scenario. If it does not finish, the workers and their locks are removed.
     pub fn attempt<T>(&mut self, scenario: impl FnOnce(&mut Self) -> Option<T>) -> Option<T> {
         let outcome = scenario(self);
         if outcome.is_none() {
             eprintln!("{} did not finish", self.contender.name);
-            self.workers.clear();
+            self.dismiss();
             self.redis.ok("FLUSHALL");
         }
         outcome

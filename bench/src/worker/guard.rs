@@ -9,9 +9,9 @@ use guard_client::{Client, LocalTier, Raw, Target};
 use redis::aio::MultiplexedConnection;
 use redis::cmd;
 
-use super::Cache;
 use super::origin::{Load, Origin};
 use super::pool::{self, Idle};
+use super::{Cache, SENTINEL_VARIABLE};
 
 pub struct Commands {
     port: u16,
@@ -77,7 +77,10 @@ pub struct Library(Client<Raw>);
 
 impl Library {
     pub async fn connect(port: u16, local_tier: bool) -> Result<Self> {
-        let mut builder = Client::builder(Target::new(pool::url(port))?);
+        let mut builder = Client::builder(match std::env::var(SENTINEL_VARIABLE) {
+            Ok(name) => Target::sentinel([pool::url(port)], &name)?,
+            Err(_) => Target::new(pool::url(port))?,
+        });
         if local_tier {
             builder = builder.local_tier(LocalTier::new(128 << 20));
         }

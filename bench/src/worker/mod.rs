@@ -3,7 +3,8 @@
 //! A worker starts as `PROGRAM CONTENDER PORT`, prints `ready`, and obeys lines on its standard
 //! input until that ends. Keys are `CACHE::NAME:ID`, with ids of ten digits. The cache `steady`
 //! has a TTL of ten minutes, and `brief` of exactly two seconds. Times are in microseconds, and
-//! moments count from the Unix epoch.
+//! moments count from the Unix epoch. If `BENCH_SENTINEL` is set, `PORT` is a Sentinel's, which
+//! knows the primary by that name; only Guard's clients heed it.
 //!
 //! `spin CACHE NAME IDS BYTES BATCH CALLERS TIME`
 //! : Callers read ids 0, 1, 2… modulo `IDS`, `BATCH` at a time, as fast as they can. A load gives
@@ -14,7 +15,8 @@
 //! : Gets ready for calls that are each due `AT` after the start, and prints `ready`. `KIND` is
 //!   `r` to read, or `w` to update the row and invalidate. A load takes `TIME`. If `ORIGIN` is
 //!   `sql` it gives the row's version; if `clock`, it prints `loading` and gives the moment that it
-//!   ended. A worker that needs a thread for each call has `THREADS` of them.
+//!   ended, and an update changes nothing. `bulky`, which Go lacks, pads that moment to 1 MB. A
+//!   worker that needs a thread for each call has `THREADS` of them.
 //!
 //! `go MOMENT`
 //! : Makes the planned calls, and prints `done LOADS BEGAN:ENDED:VALUE…` in their order. `VALUE` is
@@ -40,6 +42,9 @@ use tokio::runtime::Runtime;
 use crate::system::now_micros;
 pub use origin::connect as connect_to_database;
 use origin::{Load, Origin, Source};
+
+pub const SENTINEL_VARIABLE: &str = "BENCH_SENTINEL";
+pub const BULKY_BYTES: usize = 1_000_000;
 
 /// How often the peers that poll ask again, and how long their locks last.
 const POLL: Duration = Duration::from_millis(50);
@@ -115,7 +120,8 @@ fn serve(runtime: &Runtime, cache: impl Cache) -> Result<()> {
                     }
                     Source::Sql(database.clone().context("a database")?, micros(time)?)
                 } else {
-                    Source::Clock(micros(time)?)
+                    let bytes = if *source == "bulky" { BULKY_BYTES } else { 0 };
+                    Source::Clock(micros(time)?, bytes)
                 };
                 let calls: Result<Vec<_>> = calls.iter().map(|call| call.parse()).collect();
                 plan = Some((Origin::new(name, run, source), calls?));
@@ -193,7 +199,9 @@ fn replay(
 
 async fn make(cache: &impl Cache, load: Load, write: bool) -> Result<String> {
     if !write {
-        return cache.read(load).await?.context("a row");
+        let row = cache.read(load).await?.context("a row")?;
+        let unpadded = row.split_once(' ').map(|(start, _)| start.to_owned());
+        return Ok(unpadded.unwrap_or(row));
     }
     let version = load.update().await?;
     cache.invalidate(&load.key).await?;

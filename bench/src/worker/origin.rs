@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::Duration;
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result, ensure};
 use sqlx::PgPool;
 use sqlx::postgres::PgPoolOptions;
 
@@ -14,7 +14,8 @@ const CONNECTIONS: u32 = 10;
 
 pub enum Source {
     Filler(usize),
-    Clock(Duration),
+    /// With the length that spaces pad a value to.
+    Clock(Duration, usize),
     Sql(PgPool, Duration),
 }
 
@@ -80,12 +81,14 @@ impl Origin {
         self.loads.fetch_add(1, Relaxed);
         Ok(match &self.source {
             Source::Filler(bytes) => (*bytes > 0).then(|| "v".repeat(*bytes)),
-            Source::Clock(time) => {
+            Source::Clock(time, bytes) => {
                 println!("loading");
                 if !time.is_zero() {
                     tokio::time::sleep(*time).await;
                 }
-                Some(now_micros().to_string())
+                let moment = now_micros().to_string();
+                let padding = " ".repeat(bytes.saturating_sub(moment.len()));
+                Some(moment + &padding)
             }
             Source::Sql(pool, time) => {
                 let query = sqlx::query_scalar(
@@ -111,10 +114,10 @@ impl Load {
         self.origin.ttl_seconds
     }
 
-    /// Commits a new version of the row.
+    /// Commits a new version of the row, if the origin is the database.
     pub async fn update(&self) -> Result<i64> {
         let Source::Sql(pool, _) = &self.origin.source else {
-            bail!("only the database takes writes")
+            return Ok(0);
         };
         let query = sqlx::query_scalar(
             "UPDATE bench_rows SET version = version + 1 WHERE id = $1 RETURNING version",

@@ -8,8 +8,8 @@ use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
 
 use super::Kind::{CleanUp, Command};
-use super::{Pauses, wait_until_idle};
-use crate::host::with_probe;
+use super::Pauses;
+use crate::host::{wait_until_idle, with_probe};
 use crate::pressure::floods::{batches, hoard};
 
 /// The default of `guard.max-flights`.

@@ -3,14 +3,11 @@
 mod clean_ups;
 mod limits;
 
-use std::thread::sleep;
-use std::time::Duration;
+use guard_testkit::{Command, Reply, Server};
 
-use guard_testkit::{Command, Reply, Server, wait_until};
-
+use crate::host::{take_pause, wait_until_idle};
 use crate::output::Report;
 use crate::stats::{most, spread};
-use crate::system::cpu_time;
 use crate::{Bench, Size};
 
 /// Each starts its own servers, and records one pause or several.
@@ -89,10 +86,10 @@ impl Pauses {
         action: impl FnOnce() -> T,
     ) -> T {
         let mut probe = server.connect();
-        probe.run("PROBE.PAUSE");
+        take_pause(&mut probe);
         let outcome = action();
         wait_until_idle(server);
-        let pause = probe.run("PROBE.PAUSE").int() as f64 / 1e3;
+        let pause = take_pause(&mut probe);
         match self.rows.iter_mut().find(|row| row.1 == label) {
             Some((_, _, samples)) => samples.push(pause),
             None => self.rows.push((kind, label, vec![pause])),
@@ -117,14 +114,4 @@ impl Pauses {
     fn of_excess(&mut self, server: &Server, label: &'static str, command: impl Command) {
         self.during(server, Kind::Command, label, || server.run(command));
     }
-}
-
-/// Until the server has spent under 2% of a stretch that holds one of its periodic ticks.
-fn wait_until_idle(server: &Server) {
-    const STRETCH: Duration = Duration::from_millis(110);
-    wait_until("the server to be idle", || {
-        let before = cpu_time(server.pid());
-        sleep(STRETCH);
-        cpu_time(server.pid()) - before < STRETCH / 50
-    });
 }

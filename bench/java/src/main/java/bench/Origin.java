@@ -28,6 +28,18 @@ final class Origin {
         };
     }
 
+    static LongFunction<String> bulky(long micros) {
+        return id -> {
+            String moment = clock(micros).apply(id);
+            return moment + " ".repeat(1_000_000 - moment.length());
+        };
+    }
+
+    static String unpadded(String value) {
+        int end = value.indexOf(' ');
+        return end < 0 ? value : value.substring(0, end);
+    }
+
     static long now() {
         return ChronoUnit.MICROS.between(Instant.EPOCH, Instant.now());
     }
@@ -52,6 +64,6 @@ final class Origin {
     }
 
     String write(Rows rows, long id) {
-        return rows.update(key(id), () -> Database.update(id));
+        return brief ? rows.update(key(id), () -> Database.update(id)) : rows.invalidate(key(id));
     }
 }

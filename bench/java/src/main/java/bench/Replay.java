@@ -27,7 +27,11 @@ final class Replay {
 
     Replay(String[] words) {
         long micros = Long.parseLong(words[4]);
-        origin = new Origin(words[1], words[2], words[3].equals("sql") ? Database.source(micros) : Origin.clock(micros));
+        origin = new Origin(words[1], words[2], switch (words[3]) {
+            case "sql" -> Database.source(micros);
+            case "bulky" -> Origin.bulky(micros);
+            default -> Origin.clock(micros);
+        });
         calls = Arrays.stream(words, 6, words.length)
                 .map(word -> word.split(":"))
                 .map(call -> new Call(Long.parseLong(call[0]), call[1].equals("w"), Long.parseLong(call[2])))
@@ -58,7 +62,7 @@ final class Replay {
         String value = "-1";
         try {
             if (calls.size() <= THREADS.getCorePoolSize() || Origin.now() - began < QUEUE_MICROS) {
-                value = call.write ? origin.write(rows, call.id) : origin.read(rows, call.id);
+                value = call.write ? origin.write(rows, call.id) : Origin.unpadded(origin.read(rows, call.id));
             }
         } catch (RuntimeException e) {
             System.err.println(e);

@@ -28,4 +28,9 @@ public class Rows {
     public String update(String key, Supplier<String> commit) {
         return commit.get();
     }
+
+    @CacheEvict(cacheNames = "steady", key = "#key")
+    public String invalidate(String key) {
+        return "0";
+    }
 }

@@ -13,6 +13,11 @@ import org.springframework.context.ApplicationContext;
 @EnableCaching
 public class Worker {
     public static void main(String[] args) {
+        String service = System.getenv("BENCH_SENTINEL");
+        if (service != null) {
+            System.setProperty("spring.data.redis.sentinel.master", service);
+            System.setProperty("spring.data.redis.sentinel.nodes", "127.0.0.1:" + args[1]);
+        }
         try {
             serve(SpringApplication.run(
                     Worker.class, "--spring.profiles.active=" + args[0], "--spring.data.redis.port=" + args[1]));
