@@ -10,7 +10,7 @@ export GUARD_MODULE := $(CURDIR)/target/release/libredis_guard.so
 with_server = export GUARD_SERVER=$${GUARD_SERVER:-$$(scripts/server-path)} && test -n "$$GUARD_SERVER" &&
 
 .PHONY: module guardctl run cli cluster demo install dist test test-servers test-clients \
-	test-valgrind soak fuzz lint lint-clients bench help
+	conformance test-valgrind soak fuzz lint lint-clients bench help
 
 module: ## Build the module
 	@scripts/need cc libclang
@@ -53,9 +53,14 @@ test-servers: module ## Run the integration tests on every supported server
 	scripts/test-servers $(ARGS)
 
 test-clients: module ## Run the clients' tests, on real PostgreSQL and MySQL
+	cargo build --locked --package guard-conformance
 	$(with_server) scripts/with-databases cargo test --locked --workspace --test databases -- --ignored
 	$(with_server) $(MAKE) -C clients/recipes test
 	$(with_server) scripts/with-databases $(MAKE) -C clients/spring test
+
+conformance: module ## Run the conformance suite on the Rust client; ARGS="outage" picks scenarios
+	cargo build --locked --package guard-conformance --bins --examples
+	$(with_server) target/debug/guard-conformance $(ARGS) -- target/debug/examples/rust-adapter
 
 test-valgrind: module ## Run the integration tests under valgrind
 	scripts/test-valgrind

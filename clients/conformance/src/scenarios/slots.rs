@@ -1,0 +1,102 @@
+//! A Cluster's slots, at rest and on the move.
+
+use super::outages::wait_for_fills;
+use super::prelude::*;
+
+scenarios! {
+    keys_go_straight_to_their_nodes on CLUSTER;
+    loads_stay_guarded_while_a_slot_moves on CLUSTER;
+    waiters_follow_their_slot on CLUSTER;
+    invalidations_find_their_keys_while_a_slot_moves on CLUSTER;
+}
+
+/// The slot of the keys that start with `{t}`, and a node that does not have it.
+pub fn slot_to_move(stage: &Stage) -> (u16, usize) {
+    let cluster = stage.servers.cluster();
+    let slot = cluster.slot(&stage.full("{t}"));
+    (slot, (cluster.owner(slot) + 1) % 3)
+}
+
+fn keys_go_straight_to_their_nodes(stage: &mut Stage) {
+    let (client, origin, keys) = (stage.open(), Origin::at(1), keys(100));
+    stage.cache(&client, &["first"], &origin);
+    stage.servers.run("CONFIG RESETSTAT");
+    (client.get_many(&keys, &origin)).expect(Outcome::all_at(&keys, 1));
+    all_give(&client.get_each(&keys, &origin), 1);
+    client.invalidate(&keys).succeeds();
+    origin.expect_loads(2);
+    for node in stage.servers.all() {
+        let redirects = node.run("INFO errorstats").info("errorstat_MOVED");
+        assert!(redirects.is_none(), "a node sent MOVED: {redirects:?}");
+    }
+    all_give(&client.get_each(&keys, &Origin::at(2)), 2);
+}
+
+fn loads_stay_guarded_while_a_slot_moves(stage: &mut Stage) {
+    let (client, origin) = (stage.open_with(json!({"outage_loads": 0})), Origin::at(2));
+    stage.cache(&client, &["{t}old"], &Origin::at(1));
+    let (slot, to) = slot_to_move(stage);
+    stage.servers.cluster().begin_move(slot, to);
+
+    // The old key is on one node and the new ones on the other, so no node takes the whole batch.
+    for _ in 0..2 {
+        client.get("{t}new", &origin).gives(2);
+        let batch = client.get_many(&["{t}old", "{t}new", "{t}newer"], &origin);
+        batch.expect(Outcome::rows([
+            ("{t}old", 1),
+            ("{t}new", 2),
+            ("{t}newer", 2),
+        ]));
+    }
+    origin.expect_loads(2);
+
+    let slow = Origin::at(3).held();
+    let herd = client.herd(10, "{t}slow", &slow);
+    slow.wait_for_loads(1);
+    throughout(500, "one load", || slow.count() == 1);
+    slow.release();
+    all_give(&herd, 3);
+    slow.expect_loads(1);
+
+    stage.servers.cluster().finish_move(slot, to);
+    client.get("{t}old", &origin).gives(1);
+    wait_for_fills(stage, &client, "{t}old");
+}
+
+fn waiters_follow_their_slot(stage: &mut Stage) {
+    let (client, origin) = (
+        stage.open_with(json!({"outage_loads": 0})),
+        Origin::at(1).held(),
+    );
+    let calls = client.herd(10, "{t}k", &origin);
+    stage.wait_for_waiters(9);
+    let (slot, to) = slot_to_move(stage);
+    stage.servers.cluster().move_slot(slot, to);
+    origin.release();
+    all_give(&calls, 1);
+
+    // The key that the client listened by may have gone with the slot.
+    let (origin, keys) = (Origin::at(2).held(), keys(12));
+    let mut calls = client.get_each(&keys, &origin);
+    origin.wait_for_loads(12);
+    calls.extend(client.get_each(&keys, &origin));
+    until("the callers to wait", || {
+        stage.servers.total("guard_waiters") >= 12
+    });
+    origin.release();
+    all_give(&calls, 2);
+}
+
+fn invalidations_find_their_keys_while_a_slot_moves(stage: &mut Stage) {
+    let (client, keys) = (stage.open(), ["{t}old", "{t}new"]);
+    stage.cache(&client, &keys[..1], &Origin::at(1));
+    let (slot, to) = slot_to_move(stage);
+    stage.servers.cluster().begin_move(slot, to);
+    all_give(&client.get_each(&keys, &Origin::at(1)), 1);
+    client.invalidate(&keys).succeeds();
+    all_give(&client.get_each(&keys, &Origin::at(2)), 2);
+
+    stage.servers.cluster().finish_move(slot, to);
+    client.invalidate(&keys).succeeds();
+    all_give(&client.get_each(&keys, &Origin::at(3)), 3);
+}
