@@ -169,7 +169,7 @@ proptest! {
             options::setnull(&words).err(),
             options::renew(&words).err(),
             options::fail(&words).err(),
-            options::gate_begin(&words).err(),
+            options::gate_begin(b"p:", &words).err(), options::listen(&words).err(),
             policy::parse(&words).err(),
             config::parse(&words.join(&b' '), Compiler::for_command([])).err(),
         ];
@@ -190,7 +190,7 @@ proptest! {
     fn mget_takes_exactly_numkeys_keys_whatever_they_spell(mut keys in words()) {
         keys.push("BIND".into());
         let words = [vec![keys.len().to_string().into()], keys.clone(), vec!["WITHTTL".into()]].concat();
-        let (found, options) = options::mget(&words).unwrap();
+        let (found, options, _) = options::mget(&words).unwrap();
         prop_assert_eq!(found, keys);
         prop_assert!(options.with_ttl && !options.bind);
     }

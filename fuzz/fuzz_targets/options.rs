@@ -12,7 +12,8 @@ libfuzzer_sys::fuzz_target!(|line: &[u8]| {
         options::setnull(&words).err(),
         options::renew(&words).err(),
         options::fail(&words).err(),
-        options::gate_begin(&words).err(),
+        options::gate_begin(b"p:", &words).err(),
+        options::listen(&words).err(),
     ];
     errors
         .iter()

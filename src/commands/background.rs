@@ -36,6 +36,7 @@ impl Guard {
             }
             Event::Configured => memory::update(&mut self.engine.limits),
             Event::Disconnected(client) => self.engine.disconnect(client, now),
+            Event::Unblocked { id, owed_reply } if self.end_listen(server, id, owed_reply) => {}
             Event::Unblocked { id, owed_reply } => {
                 if let Some(ticket) = self.waiting.remove(id) {
                     self.engine.cancel(ticket, now);
@@ -51,13 +52,14 @@ impl Guard {
                     self.engine.gates.promoted(now.steady);
                 }
             }
-            Event::SwapDb(first, second) => self.engine.gates.swap_databases(first, second),
+            Event::SwapDb(first, second) => self.engine.swap_databases(first, second),
             Event::SlotsMoving { outward } => self.distrust_slots(outward),
         }
     }
 
     /// Follows up on a change to the engine: logs what it has to say, and sets the timer.
     pub(super) fn schedule(&mut self, server: &Server) {
+        self.listeners.wake(&mut self.engine);
         while let Some(opened) = self.engine.gates.next_opened() {
             log_opened(&opened);
         }

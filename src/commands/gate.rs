@@ -18,11 +18,15 @@ use crate::{
 pub fn begin(guard: &mut Guard, server: &mut Server, args: &[Arg]) -> Result<()> {
     let (prefix, now) = prepare_change(guard, server, args)?;
     sized("prefix", prefix.name, MAX_PREFIX_BYTES)?;
-    let plan = options::gate_begin(&args[1..])?;
+    let (plan, if_due) = options::gate_begin(prefix.name, &args[1..])?;
     if !server.flags().is_primary() {
         return Err(Error(
             "READONLY a gate is built on the primary, not on a replica".to_owned(),
         ));
+    }
+    if if_due && !guard.engine.gate_is_due(prefix, now) {
+        server.reply().nil();
+        return Ok(());
     }
     let build = guard.engine.begin_gate(prefix, plan, now)?;
     server.reply().bytes(build_text(build));

@@ -136,6 +136,11 @@ pub fn info(engine: &Engine, info: &mut Info) {
     info.field("max_flights", engine.limits.max_flights);
     info.field("flight_bytes", totals.flight_bytes);
     info.field("max_flight_bytes", engine.limits.flight_bytes());
+    info.field("inboxes", totals.inboxes);
+    info.field("listeners", totals.listeners);
+    info.field("tickets", totals.tickets);
+    info.field("inbox_bytes", totals.inbox_bytes);
+    info.field("max_inbox_bytes", engine.limits.inbox_bytes());
     info.field("markers", totals.markers);
     info.field("bookkeeping_bytes", totals.bookkeeping_bytes);
     info.field("max_bookkeeping_bytes", engine.limits.total_bytes());

@@ -5,6 +5,7 @@ mod background;
 mod cluster;
 mod gate;
 mod home;
+mod inbox;
 mod inspect;
 mod keyspace;
 mod memory;
@@ -18,7 +19,7 @@ mod usage;
 mod waiting;
 mod write;
 
-use self::{background::Alarm, cluster::Cluster, home::Home, waiting::Waiting};
+use self::{background::Alarm, cluster::Cluster, home::Home, inbox::Listeners, waiting::Waiting};
 use crate::{
     engine::{Engine, Ms, Now, gates::gate::OpenReason},
     host::{self, Arg, Command, Event, Global, Info, Module, Server, Setting},
@@ -31,6 +32,7 @@ pub struct Guard {
     engine: Engine,
     home: Box<Home>,
     waiting: Waiting,
+    listeners: Listeners,
     alarm: Option<Alarm>,
     /// `None` outside a cluster.
     cluster: Option<Box<Cluster>>,
@@ -88,6 +90,7 @@ impl Module for Guard {
             engine,
             home: Box::default(),
             waiting: Waiting::default(),
+            listeners: Listeners::default(),
             alarm: None,
             cluster: server.flags().is_cluster().then(Box::default),
             steady: None,
@@ -117,7 +120,7 @@ impl Module for Guard {
     }
 
     fn counted_keys(args: &[Arg]) -> usize {
-        options::mget(args).map_or(0, |(keys, _)| keys.len())
+        options::mget(args).map_or(0, |(keys, ..)| keys.len())
     }
 
     fn event(server: &mut Server, event: Event) {
@@ -153,6 +156,7 @@ impl Module for Guard {
             guard.steady = None;
             guard.engine.reset(OpenReason::Fault, clocks());
             guard.waiting.dismiss_all();
+            guard.listeners.wake_all();
         }
     }
 }

@@ -1,9 +1,11 @@
 //! `GUARD.GET`, `MGET` and `PEEK`.
 
+use std::cell::OnceCell;
+
 use foldhash::HashMap;
 
 use super::{
-    Guard,
+    Guard, inbox,
     keyspace::{self, apply_to, check, decode, key_name},
     replies,
 };
@@ -12,10 +14,14 @@ use crate::{
         Key, Ms,
         answer::{Answer, RetryReason},
         entry::{Effect, Found, State},
+        inbox::{Call, InboxName},
         read::{Read, ReadOptions, Reader},
     },
-    host::{self, Arg, Server},
-    syntax::{Error, Quoted, Result, options},
+    host::{self, Arg, Owned, Server},
+    syntax::{
+        Error, Quoted, Result,
+        options::{self, Inbox},
+    },
 };
 
 // A batch must not stall the server. Its keys past either limit are told to ask again.
@@ -30,20 +36,56 @@ struct Lookup<'a> {
     value: &'a [u8],
 }
 
-pub fn get(guard: &mut Guard, server: &mut Server, args: &[Arg]) -> Result<()> {
-    let options = options::get(&args[1..])?;
-    let wall = host::command_time();
-    let lookup = guard.look_up(server, &args[0], key_name(&args[0])?, wall)?;
-    if let Some(answer) = guard.engine.hit(lookup.name, &lookup.found, wall) {
-        guard.send(server, answer, &lookup, &options, wall);
-        return Ok(());
+/// What all the keys of one command share.
+struct Asking<'a> {
+    options: ReadOptions,
+    inbox: Option<Inbox<'a>>,
+    /// Looked up only once a key needs it, which a hit seldom does.
+    user: OnceCell<Option<Owned>>,
+    wall: Ms,
+}
+
+impl<'a> Asking<'a> {
+    #[inline(always)]
+    fn new(options: ReadOptions, inbox: Option<Inbox<'a>>) -> Self {
+        Self {
+            options,
+            inbox,
+            user: OnceCell::new(),
+            wall: host::command_time(),
+        }
     }
-    let (read, effect) = guard.miss(server, &lookup, &options, true, wall);
+
+    fn call(&self, server: &Server) -> Option<Call<'_>> {
+        let Inbox { name, ticket } = self.inbox?;
+        let user = self.user.get_or_init(|| server.user()).as_ref()?.as_ref();
+        Some(Call {
+            inbox: InboxName { user, name },
+            ticket,
+            with_ttl: self.options.with_ttl,
+        })
+    }
+}
+
+pub fn get(guard: &mut Guard, server: &mut Server, args: &[Arg]) -> Result<()> {
+    let (options, inbox) = options::get(&args[1..])?;
+    let asking = Asking::new(options, inbox);
+    let wall = asking.wall;
+    let lookup = guard.look_up(server, &args[0], key_name(&args[0])?, wall)?;
+    let (read, effect) = match guard.known(server, &lookup, &asking) {
+        Some(Read::Answer(answer)) => {
+            guard.send(server, answer, &lookup, &options, wall);
+            return Ok(());
+        }
+        Some(read) => (read, Effect::None),
+        None => guard.miss(server, &lookup, &asking, true),
+    };
     match read {
         Read::Answer(answer) => guard.send(server, answer, &lookup, &options, wall),
         Read::Wait(ticket) => guard
             .waiting
             .add(ticket, server.block::<Guard>(), options.with_ttl),
+        Read::Inbox => inbox::wait(server.reply(), &guard.engine),
         Read::ReadOnly => return Err(read_only(lookup.name)),
     }
     apply_to(server, &args[0], effect, guard.engine.limits.eviction);
@@ -51,9 +93,10 @@ pub fn get(guard: &mut Guard, server: &mut Server, args: &[Arg]) -> Result<()> {
 }
 
 pub fn mget(guard: &mut Guard, server: &mut Server, args: &[Arg]) -> Result<()> {
-    let (keys, mut options) = options::mget(args)?;
+    let (keys, mut options, inbox) = options::mget(args)?;
     options.batch = Some(guard.engine.new_batch());
-    let wall = host::command_time();
+    let asking = Asking::new(options, inbox);
+    let wall = asking.wall;
 
     // Every key is checked before any is leased, so that an error changes nothing.
     let mut lookups = Vec::with_capacity(keys.len());
@@ -80,28 +123,32 @@ pub fn mget(guard: &mut Guard, server: &mut Server, args: &[Arg]) -> Result<()> 
     let mut placeholders: HashMap<&[u8], Found> = HashMap::default();
     server.reply().array(keys.len());
     for (position, lookup) in lookups.iter_mut().enumerate() {
-        let hit = guard.engine.hit(lookup.name, &lookup.found, wall);
-        let answer = hit.unwrap_or_else(|| {
+        let read = guard.known(server, lookup, &asking).unwrap_or_else(|| {
             // A key that is named twice must meet its own placeholder.
             lookup.found = *placeholders.get(lookup.name).unwrap_or(&lookup.found);
             let may_lease = leases < LEASES_PER_BATCH;
-            let (Read::Answer(answer), effect) =
-                guard.miss(server, lookup, &options, may_lease, wall)
-            else {
-                unreachable!("a batch never waits, and a replica has been refused");
-            };
+            let (read, effect) = guard.miss(server, lookup, &asking, may_lease);
             // Looking for room costs as much when there is none.
             leases += usize::from(matches!(
-                answer,
-                Answer::Lease(_) | Answer::Refresh(_) | Answer::Retry(_, RetryReason::Limit)
+                read,
+                Read::Inbox
+                    | Read::Answer(
+                        Answer::Lease(_)
+                            | Answer::Refresh(_)
+                            | Answer::Retry(_, RetryReason::Limit)
+                    )
             ));
             if let Effect::Store(header, _) = effect {
                 placeholders.insert(lookup.name, Found::Entry(header));
             }
             effects.extend((effect != Effect::None).then_some((position, effect)));
-            answer
+            read
         });
-        guard.send(server, answer, lookup, &options, wall);
+        match read {
+            Read::Answer(answer) => guard.send(server, answer, lookup, &options, wall),
+            Read::Inbox => inbox::wait(server.reply(), &guard.engine),
+            _ => unreachable!("a batch never blocks, and a replica has been refused"),
+        }
     }
     for arg in &keys[lookups.len()..] {
         let answer = guard.engine.put_off(arg.as_ref());
@@ -153,15 +200,37 @@ impl Guard {
         })
     }
 
+    /// Answers a repeat of a read that waits, or a hit.
+    #[inline(always)]
+    fn known(&mut self, server: &Server, lookup: &Lookup, asking: &Asking) -> Option<Read> {
+        if asking.inbox.is_some()
+            && self.engine.has_tickets()
+            && let Some(read) = self.repeat(server, lookup, asking)
+        {
+            return Some(read);
+        }
+        let hit = self.engine.hit(lookup.name, &lookup.found, asking.wall);
+        hit.map(Read::Answer)
+    }
+
+    fn repeat(&mut self, server: &Server, lookup: &Lookup, asking: &Asking) -> Option<Read> {
+        let key = Key {
+            db: server.db(),
+            name: lookup.name,
+        };
+        let (call, now) = (asking.call(server)?, self.now_at(asking.wall));
+        (self.engine).repeat(call, server.client(), key, &lookup.found, now)
+    }
+
     #[inline]
     fn miss(
         &mut self,
         server: &Server,
         lookup: &Lookup,
-        options: &ReadOptions,
+        asking: &Asking,
         may_lease: bool,
-        wall: Ms,
     ) -> (Read, Effect) {
+        let options = &asking.options;
         let key = Key {
             db: server.db(),
             name: lookup.name,
@@ -169,10 +238,11 @@ impl Guard {
         let reader = || Reader {
             client: server.client(),
             on_primary: server.flags().is_primary(),
-            may_block: options.wait > 0 && server.may_block(),
+            may_block: options.wait > 0 && asking.inbox.is_none() && server.may_block(),
+            call: asking.call(server),
             may_lease,
         };
-        let now = self.now_at(wall);
+        let now = self.now_at(asking.wall);
         self.engine.miss(key, &lookup.found, options, reader, now)
     }
 

@@ -1,5 +1,7 @@
 //! The replies to reads.
 
+use std::rc::Rc;
+
 use crate::{
     engine::{
         Ms,
@@ -7,6 +9,12 @@ use crate::{
     },
     host::Reply,
 };
+
+/// Client tracking does not cover a value that was waited for, so no local copy may be kept.
+pub fn awaited(reply: Reply, awaited: Answer, value: &Option<Rc<[u8]>>, with_ttl: bool) {
+    let value = value.as_deref().unwrap_or_default();
+    answer(reply, awaited, value, with_ttl.then_some(0));
+}
 
 /// `ttl` goes only with a hit.
 #[inline(always)]

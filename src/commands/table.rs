@@ -2,7 +2,7 @@
 
 use std::ffi::CStr;
 
-use super::{Run, gate, inspect, policy, read, usage, write};
+use super::{Run, gate, inbox, inspect, policy, read, usage, write};
 use crate::host::{
     Command, Keys, Param,
     ParamKind::{self, Block, Flag, Integer, Key, Number, OneOf, Text},
@@ -12,10 +12,13 @@ use crate::host::{
 pub const COMMANDS: &[Command<Run>] = &[
     command("guard.get", read::get, LEASING, Keys::First(Keys::READ_WRITE),
         "Returns a value, a NULL marker or a lease to load it, and can wait for another's load.",
-        &[KEY, duration("WAIT"), HOLD, BIND, WITHTTL, DEPTH]),
+        &[KEY, duration("WAIT"), INBOX, HOLD, BIND, WITHTTL, DEPTH]),
     command("guard.mget", read::mget, LEASING_BATCH, Keys::Counted(Keys::READ_WRITE),
-        "Returns the reply of GUARD.GET for each key, and never waits.",
-        &[required("numkeys", Integer), KEYS, HOLD, BIND, WITHTTL, DEPTH]),
+        "Returns the reply of GUARD.GET for each key, and never blocks.",
+        &[required("numkeys", Integer), KEYS, duration("WAIT"), INBOX, HOLD, BIND, WITHTTL, DEPTH]),
+    command("guard.listen", inbox::listen, LISTENING, Keys::First(Keys::ROUTE),
+        "Blocks until reads that wait through an inbox have answers, and returns them.",
+        &[KEY, NAME, choice("WAIT", "duration", Text)]),
     command("guard.peek", read::peek, READING, Keys::First(Keys::READ),
         "Returns a value or a NULL marker, and takes no lease.",
         &[KEY]),
@@ -47,7 +50,7 @@ pub const COMMANDS: &[Command<Run>] = &[
 
     subcommand("guard.policy", "set", policy::set, ADMIN,
         "Replaces the policy of a prefix.",
-        &[PREFIX, option("LITERAL", "literal", Flag), duration("TTL"), JITTER, STALE, AHEAD, duration("NULLTTL"), HOLD, BACKOFF,
+        &[PREFIX, LITERAL, duration("TTL"), JITTER, STALE, AHEAD, duration("NULLTTL"), HOLD, BACKOFF,
           option("MATCH", "regex", Text), option("MAXNULLS", "markers", Integer), option("MAXLOADS", "loads", Integer),
           option("RATE", "per-second", Integer), option("BREAKER", "percent%", Text), duration("COOLDOWN")]),
     subcommand("guard.policy", "get", policy::get, LOOKING,
@@ -71,7 +74,8 @@ pub const COMMANDS: &[Command<Run>] = &[
 
     subcommand("guard.gate", "begin", gate::begin, ADMIN,
         "Starts building a Bloom filter of the ids under a prefix, and returns the build id.",
-        &[PREFIX, choice("CAPACITY", "ids", Integer), option("ERROR", "rate", Number), duration("TTL")]),
+        &[PREFIX, LITERAL, choice("CAPACITY", "ids", Integer), option("ERROR", "rate", Number), duration("TTL"),
+          option("IFDUE", "ifdue", Flag)]),
     subcommand("guard.gate", "add", gate::add, ADMIN,
         "Adds ids to a build, before or after it is sealed.",
         &[PREFIX, BUILD, Param { repeats: true, ..required("id", Text) }]),
@@ -106,6 +110,8 @@ type Class = (&'static CStr, &'static CStr);
 /// them client tracking, and `may-replicate` holds them during a write pause.
 const LEASING: Class = (c"readonly may-replicate fast", c"write string fast");
 const LEASING_BATCH: Class = (c"readonly may-replicate getkeys-api", c"write string slow");
+/// Whoever may wait may listen. It is not `readonly`, so it is neither tracked nor sent to replicas.
+const LISTENING: Class = (c"blocking deny-script fast", LEASING.1);
 const READING: Class = (c"readonly fast", c"read string fast");
 const WRITING: Class = (c"write fast", c"write string fast");
 const DELETING: Class = (c"write", c"write keyspace slow");
@@ -133,6 +139,9 @@ const AHEAD: Param = option("AHEAD", "duration-or-percent", Text);
 const BIND: Param = option("BIND", "bind", Flag);
 const WITHTTL: Param = option("WITHTTL", "withttl", Flag);
 const DEPTH: Param = option("DEPTH", "loaders", Integer);
+const LITERAL: Param = option("LITERAL", "literal", Flag);
+const NAME: Param = required("name", Text);
+const INBOX: Param = option("INBOX", "inbox", Block(&[NAME, required("ticket", Text)]));
 const LEASE: Param = option("LEASE", "lease", Block(&[TOKEN, duration("LAG")]));
 const EXPIRY: Param = Param {
     optional: true,

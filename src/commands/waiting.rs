@@ -48,7 +48,7 @@ impl Waiting {
 
     pub fn dismiss_all(&mut self) {
         for (client, _) in std::mem::take(self).clients.into_values() {
-            client.answer(ask_again);
+            client.answer(|server| ask_again(server.reply()));
         }
     }
 
@@ -65,10 +65,8 @@ impl Waiting {
         {
             sent += 1 + (delivery.value.as_ref()).map_or(0, |value| value.len() / BYTES_PER_ANSWER);
             match (self.take(delivery.ticket), delivery.answer) {
-                (Some((client, with_ttl)), answer) => client.answer(move |reply| {
-                    let value = delivery.value.as_deref().unwrap_or_default();
-                    // Client tracking does not cover a value that was waited for.
-                    replies::answer(reply, answer, value, with_ttl.then_some(0));
+                (Some((client, with_ttl)), answer) => client.answer(move |server| {
+                    replies::awaited(server.reply(), answer, &delivery.value, with_ttl);
                 }),
                 (None, Answer::Lease(token)) => engine.withdraw(token, now),
                 (None, _) => {}

@@ -5,7 +5,7 @@ use std::rc::Rc;
 use super::{ids::FlightId, time::Ms};
 
 /// The value, where there is one, travels beside the answer.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Answer {
     /// Use the value.
     Hit,
@@ -26,14 +26,14 @@ impl Answer {
     pub const ASK_AGAIN: Self = Self::Retry(0, RetryReason::Loading);
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum NullReason {
     Cached,
     Gate,
     Invalid,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum RetryReason {
     Loading,
     Failed,
@@ -49,7 +49,7 @@ pub struct Delivery {
     pub value: Option<Rc<[u8]>>,
 }
 
-/// Names one blocked reader. Those whose wait ends first sort first.
+/// Names one waiter. Those whose wait ends first sort first.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Ticket {
     pub(super) deadline: Ms,

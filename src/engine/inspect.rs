@@ -41,9 +41,14 @@ pub struct Totals {
     pub activity: Activity,
     pub flights: usize,
     pub markers: usize,
+    pub inboxes: usize,
+    pub listeners: usize,
+    /// Waiting, or with an answer that is unread or a lease that is live.
+    pub tickets: usize,
+    pub inbox_bytes: usize,
     /// With their placeholders.
     pub flight_bytes: usize,
-    /// Flights, markers, the `LAG` table and the places of readers that do not block.
+    /// Flights, inboxes, markers, the `LAG` table and the places of readers that do not block.
     pub bookkeeping_bytes: usize,
 }
 
@@ -77,7 +82,7 @@ impl Engine {
                 activity: Activity {
                     loading: policy.loading(),
                     waiters: self.flights.waiters_of(id),
-                    queued: policy.budget.queued(),
+                    queued: policy.budget.queued() + self.flights.aside_of(id),
                 },
                 breaker: policy.breaker_state(),
             }
@@ -90,18 +95,26 @@ impl Engine {
 
     pub fn totals(&self) -> Totals {
         let policies = || self.policies.all();
+        let inboxes = self.flights.inboxes();
         Totals {
             counts: self.policies.total_counts(),
             activity: Activity {
                 loading: policies().map(|policy| policy.loading()).sum(),
                 waiters: self.flights.waiters(),
-                queued: policies().map(|policy| policy.budget.queued()).sum(),
+                queued: (policies().map(|policy| policy.budget.queued()))
+                    .chain(self.policies.ids().map(|id| self.flights.aside_of(id)))
+                    .sum(),
             },
             flights: self.flights.len(),
             markers: self.markers.len(),
+            inboxes: inboxes.len(),
+            listeners: inboxes.listeners(),
+            tickets: inboxes.tickets(),
+            inbox_bytes: inboxes.bytes(),
             flight_bytes: self.flights.bytes(),
             bookkeeping_bytes: self.flights.bytes()
                 + self.flights.litter_bytes()
+                + inboxes.bytes()
                 + self.markers.bytes()
                 + self.recent.bytes()
                 + self.policies.line_bytes(),

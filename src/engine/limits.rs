@@ -53,6 +53,11 @@ impl Limits {
         self.total_bytes() / 100 * 30
     }
 
+    /// The most that inboxes take of `flight_bytes`.
+    pub fn inbox_bytes(&self) -> usize {
+        self.total_bytes() / 100 * 20
+    }
+
     /// For the placeholders of flights that have ended, until the timer deletes them.
     pub(super) fn litter_bytes(&self) -> usize {
         self.total_bytes() / 100 * 10

@@ -5,7 +5,7 @@
 //!
 //! | Part | Keeps |
 //! |---|---|
-//! | `flights` | the loads in progress, with their leases, waiters and deadlines |
+//! | `flights` | the loads in progress, with their leases, waiters, inboxes and deadlines |
 //! | [`policies`] | each prefix's rules, budget, breaker and counters |
 //! | `markers` | the NULL markers, oldest first |
 //! | [`gates`] | the Bloom filters of ids that exist |
@@ -18,6 +18,7 @@ pub mod entry;
 mod flights;
 pub mod gates;
 pub mod ids;
+pub mod inbox;
 pub mod inspect;
 mod lag;
 pub mod limits;
@@ -66,6 +67,7 @@ pub struct Engine {
     scrap: Scrap,
     serials: Serials,
     fingerprinter: Fingerprinter,
+    node: u64,
 }
 
 impl Engine {
@@ -83,6 +85,7 @@ impl Engine {
             scrap: Scrap::default(),
             serials: Serials::new(rng.random()),
             fingerprinter,
+            node: rng.random(),
         }
     }
 
@@ -165,6 +168,7 @@ impl Engine {
 
     /// Forgets what held only while this node saw every write.
     pub fn reset(&mut self, reason: OpenReason, now: Now) {
+        self.node = self.serials.next();
         self.flights.forget_all(&mut self.scrap);
         self.policies.forget_loads(&mut self.scrap);
         self.markers.forget_all(&mut self.scrap);
@@ -180,7 +184,13 @@ impl Engine {
             // The server does not redirect blocked readers, and their fill may now go elsewhere.
             let (flights, cx) = &mut self.flights(now);
             flights.dismiss(cx, |key| changed.contains(slot_of(key)));
+            flights.inboxes_mut().alert(|slot| changed.contains(slot));
         }
+    }
+
+    /// Whether the gate needs a build that nobody has begun.
+    pub fn gate_is_due(&mut self, prefix: Key, now: Now) -> bool {
+        self.gates.is_due(prefix, self.slots.settled(), now.steady)
     }
 
     /// Starts a build, and returns its id.

@@ -7,6 +7,7 @@ use super::{
     flights::{Purpose, Request, Sought, Terms},
     gates::gate::Verdict,
     ids::{ClientId, Depth, Key, LoadId, PolicyId},
+    inbox::Call,
     pattern::{Allowance, Match},
     policies::stats::Counter,
     time::{Ms, Now},
@@ -24,10 +25,12 @@ pub struct ReadOptions {
 }
 
 #[derive(Clone, Copy, Debug)]
-pub struct Reader {
+pub struct Reader<'a> {
     pub client: ClientId,
     pub on_primary: bool,
     pub may_block: bool,
+    /// It waits through an inbox. The caller has seen that it is no `repeat`.
+    pub call: Option<Call<'a>>,
     /// False for the rest of a batch that has all the leases that one command may take.
     pub may_lease: bool,
 }
@@ -37,6 +40,8 @@ pub enum Read {
     Answer(Answer),
     /// Block the reader; its answer will come through `next_delivery`.
     Wait(Ticket),
+    /// Its answer will come through its inbox.
+    Inbox,
     /// Only a primary can answer.
     ReadOnly,
 }
@@ -60,12 +65,12 @@ impl Engine {
     /// Answers a read that `hit` did not. `reader` is called only if the gate lets the key pass,
     /// which keeps a rejection cheap.
     #[inline]
-    pub fn miss(
+    pub fn miss<'a>(
         &mut self,
         key: Key,
         found: &Found,
         options: &ReadOptions,
-        reader: impl FnOnce() -> Reader,
+        reader: impl FnOnce() -> Reader<'a>,
         now: Now,
     ) -> (Read, Effect) {
         const REJECTED: Answer = Answer::Null(NullReason::Gate);
@@ -97,6 +102,7 @@ impl Engine {
             return self.say(policy, fallback.or(Some(PUT_OFF)));
         }
 
+        let may_wait = reader.may_block || reader.call.is_some();
         let request = Request {
             key,
             fingerprint,
@@ -111,11 +117,13 @@ impl Engine {
                 audit: audit.is_some(),
             },
             batch: options.batch,
-            wait: if reader.may_block { options.wait } else { 0 },
+            wait: if may_wait { options.wait } else { 0 },
+            call: reader.call,
         };
         let (flights, cx) = &mut self.flights(now);
         let (sought, effect) = flights.seek(cx, &request);
         let answer = match sought {
+            Sought::Wait(_) if reader.call.is_some() => return (Read::Inbox, effect),
             Sought::Wait(ticket) => return (Read::Wait(ticket), effect),
             Sought::Refused(retry) => fallback.unwrap_or(retry),
             Sought::Lease(token) if purpose == Purpose::Refresh => Answer::Refresh(token),

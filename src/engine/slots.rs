@@ -54,6 +54,10 @@ impl SlotSet {
         self.0.iter().map(|word| word.count_ones() as usize).sum()
     }
 
+    pub fn covers(&self, other: &Self) -> bool {
+        (self.0.iter().zip(other.0)).all(|(ours, theirs)| theirs & !ours == 0)
+    }
+
     pub fn overlaps(&self, other: &Self) -> bool {
         self.0
             .iter()

@@ -10,11 +10,11 @@ use redis_module::raw::{
 };
 
 use super::{
-    Event, Module, OK, Reply, Server,
+    Event, Module, OK, Server,
     callbacks::{notify, shield_reply},
 };
 
-type LateReply = Box<dyn FnOnce(Reply)>;
+type LateReply = Box<dyn FnOnce(&mut Server)>;
 
 /// A blocked client. It must be answered, even after it has gone, or the server leaks it.
 #[must_use]
@@ -29,7 +29,7 @@ impl Blocked {
     }
 
     /// The server calls `reply` before it next sleeps, if the client is still waiting.
-    pub fn answer(self, reply: impl FnOnce(Reply) + 'static) {
+    pub fn answer(self, reply: impl FnOnce(&mut Server) + 'static) {
         let reply: Box<Option<LateReply>> = Box::new(Some(Box::new(reply)));
         // SAFETY: the handle is valid until this call, which consumes it. `free_reply` frees the box.
         unsafe { api!(RedisModule_UnblockClient)(self.0, Box::into_raw(reply).cast()) };
@@ -89,7 +89,7 @@ unsafe extern "C" fn send_reply<M: Module>(
         (Server::new(context), reply.as_mut().and_then(Option::take))
     };
     if let Some(reply) = reply {
-        shield_reply::<M>(&mut server, |server| reply(server.reply()));
+        shield_reply::<M>(&mut server, reply);
     }
     OK
 }

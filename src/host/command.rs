@@ -45,6 +45,8 @@ impl Keys {
     pub const READ: u32 = raw::REDISMODULE_CMD_KEY_RO | raw::REDISMODULE_CMD_KEY_ACCESS;
     pub const WRITE: u32 = raw::REDISMODULE_CMD_KEY_RW | raw::REDISMODULE_CMD_KEY_UPDATE;
     pub const READ_WRITE: u32 = Self::WRITE | raw::REDISMODULE_CMD_KEY_ACCESS;
+    /// The argument only routes the command, and needs no permission.
+    pub const ROUTE: u32 = raw::REDISMODULE_CMD_KEY_RO | raw::REDISMODULE_CMD_KEY_NOT_KEY;
     pub const DELETE: u32 = raw::REDISMODULE_CMD_KEY_RM | raw::REDISMODULE_CMD_KEY_DELETE;
 
     pub(super) fn flags(self) -> u32 {

@@ -123,16 +123,24 @@ impl Server {
         unsafe { raw::RedisModule_SetCommandACLCategories }.is_some()
     }
 
-    /// False also where there is no user to ask about, as in a script.
-    fn user_may(&self, check: impl FnOnce(*mut RedisModuleUser) -> i32) -> bool {
-        // SAFETY: the name and the user are ours to free, and each is checked for null.
+    /// The name of the caller's ACL user. A script has none.
+    pub fn user(&self) -> Option<Owned> {
+        // SAFETY: the context is live, and the name is null or ours to free.
         unsafe {
-            let Some(name) = Owned::adopt(api!(RedisModule_GetClientUserNameById)(
+            Owned::adopt(api!(RedisModule_GetClientUserNameById)(
                 self.context,
                 self.client(),
-            )) else {
-                return false;
-            };
+            ))
+        }
+    }
+
+    /// False also where there is no user to ask about.
+    fn user_may(&self, check: impl FnOnce(*mut RedisModuleUser) -> i32) -> bool {
+        let Some(name) = self.user() else {
+            return false;
+        };
+        // SAFETY: the user is ours to free, and is checked for null.
+        unsafe {
             let user = api!(RedisModule_GetModuleUserFromUserName)(name.raw());
             if user.is_null() {
                 return false;

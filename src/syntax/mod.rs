@@ -9,7 +9,7 @@ pub mod policy;
 pub mod policy_file;
 pub mod values;
 
-use std::fmt;
+use std::{fmt, slice};
 
 /// An error reply, starting with its code.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -55,9 +55,20 @@ fn each_option<A: AsRef<[u8]>>(
     flags: &[&str],
     mut accept: impl FnMut(&'static str, &[u8]) -> Result<()>,
 ) -> Result<()> {
-    let mut args = args.iter().map(AsRef::as_ref);
+    each_long_option(args, names, flags, |name, value, _| accept(name, value))
+}
+
+/// As `each_option`, where `accept` may take further values from the arguments that follow.
+#[inline(always)]
+fn each_long_option<'a, A: AsRef<[u8]>>(
+    args: &'a [A],
+    names: &[&'static str],
+    flags: &[&str],
+    mut accept: impl FnMut(&'static str, &'a [u8], &mut slice::Iter<'a, A>) -> Result<()>,
+) -> Result<()> {
+    let mut args = args.iter();
     let mut seen = 0_u32;
-    while let Some(word) = args.next() {
+    while let Some(word) = args.next().map(AsRef::as_ref) {
         let Some(index) = names
             .iter()
             .position(|name| word.eq_ignore_ascii_case(name.as_bytes()))
@@ -76,11 +87,12 @@ fn each_option<A: AsRef<[u8]>>(
         let value = if flags.contains(&name) {
             Some(word)
         } else {
-            args.next()
+            args.next().map(AsRef::as_ref)
         };
         accept(
             name,
             value.ok_or_else(|| Error::new(format_args!("{name} needs a value after it")))?,
+            &mut args,
         )?;
     }
     Ok(())

@@ -1,7 +1,8 @@
 //! The options of each command.
 
 use super::{
-    Error, Result, each_option,
+    Error, Result, each_long_option, each_option,
+    policy::after_literal,
     values::{
         self, MAX_KEY_BYTES, MAX_LIFE, count, duration, duration_text, probability, sized, span,
     },
@@ -11,6 +12,7 @@ use crate::engine::{
     answer::Token,
     gates::filter::Shape,
     ids::{Depth, MAX_DEPTH},
+    inbox::MAX_NAME_BYTES,
     policies::settings::{Lifetime, Span},
     read::ReadOptions,
     write::WriteOptions,
@@ -20,13 +22,20 @@ pub const MAX_READ_BATCH: u64 = 10_000;
 const MAX_WRITE_BATCH: usize = 100_000;
 const MAX_WRITE_BATCH_BYTES: usize = 16 << 20;
 
+/// The arguments of `INBOX`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Inbox<'a> {
+    pub name: &'a [u8],
+    pub ticket: &'a [u8],
+}
+
 #[inline(always)]
-pub fn get(args: &[impl AsRef<[u8]>]) -> Result<ReadOptions> {
-    read(args, &["WAIT", "HOLD", "BIND", "WITHTTL", "DEPTH"])
+pub fn get<A: AsRef<[u8]>>(args: &[A]) -> Result<(ReadOptions, Option<Inbox<'_>>)> {
+    read(args, true)
 }
 
 /// Splits the arguments of `GUARD.MGET` into keys and options.
-pub fn mget<A: AsRef<[u8]>>(args: &[A]) -> Result<(&[A], ReadOptions)> {
+pub fn mget<A: AsRef<[u8]>>(args: &[A]) -> Result<(&[A], ReadOptions, Option<Inbox<'_>>)> {
     let numkeys = count(
         "numkeys",
         args.first().map_or(&[], AsRef::as_ref),
@@ -39,15 +48,25 @@ pub fn mget<A: AsRef<[u8]>>(args: &[A]) -> Result<(&[A], ReadOptions)> {
             given.len()
         ))
     })?;
-    Ok((keys, read(options, &["HOLD", "BIND", "WITHTTL", "DEPTH"])?))
+    let (options, inbox) = read(options, false)?;
+    Ok((keys, options, inbox))
 }
 
 #[inline(always)]
-fn read(args: &[impl AsRef<[u8]>], names: &[&'static str]) -> Result<ReadOptions> {
-    let mut options = ReadOptions::default();
-    each_option(args, names, &["BIND", "WITHTTL"], |name, value| {
+fn read<A: AsRef<[u8]>>(args: &[A], may_block: bool) -> Result<(ReadOptions, Option<Inbox<'_>>)> {
+    const NAMES: &[&str] = &["WAIT", "INBOX", "HOLD", "BIND", "WITHTTL", "DEPTH"];
+    let (mut options, mut wait, mut inbox) = (ReadOptions::default(), None, None);
+    each_long_option(args, NAMES, &["BIND", "WITHTTL"], |name, value, rest| {
         match name {
-            "WAIT" => options.wait = duration(name, value, 0..=HOUR)?,
+            "WAIT" => wait = Some(duration(name, value, 0..=HOUR)?),
+            "INBOX" => {
+                let lacks_ticket = || Error::new("INBOX needs a name and a ticket after it");
+                let ticket = rest.next().ok_or_else(lacks_ticket)?.as_ref();
+                inbox = Some(Inbox {
+                    name: inbox_word("INBOX name", value)?,
+                    ticket: inbox_word("INBOX ticket", ticket)?,
+                });
+            }
             "HOLD" => options.hold = Some(values::hold(value)?),
             "DEPTH" => options.depth = count(name, value, 0..=MAX_DEPTH.into())? as Depth,
             "BIND" => options.bind = true,
@@ -55,7 +74,35 @@ fn read(args: &[impl AsRef<[u8]>], names: &[&'static str]) -> Result<ReadOptions
         }
         Ok(())
     })?;
-    Ok(options)
+    match (wait, inbox) {
+        (None, Some(_)) => return Err(Error::new("INBOX is valid only with WAIT")),
+        (Some(_), None) if !may_block => {
+            return Err(Error::new(
+                "WAIT is valid only with INBOX here, since a batch never blocks",
+            ));
+        }
+        _ => options.wait = wait.unwrap_or(0),
+    }
+    Ok((options, inbox))
+}
+
+/// What follows the key of `GUARD.LISTEN`: the inbox's name, and how long to wait.
+pub fn listen<A: AsRef<[u8]>>(args: &[A]) -> Result<(&[u8], Ms)> {
+    let name = inbox_word("name", args.first().map_or(&[], AsRef::as_ref))?;
+    let wait = lone_duration(&args[1..], "WAIT", |wait| duration("WAIT", wait, 0..=HOUR))?;
+    let missing = || Error::new("WAIT is missing; give how long to listen, as in WAIT 1s");
+    Ok((name, wait.ok_or_else(missing)?))
+}
+
+/// An empty one is more likely an unset variable than a choice.
+#[inline(always)]
+fn inbox_word<'a>(what: &str, word: &'a [u8]) -> Result<&'a [u8]> {
+    match word.is_empty() {
+        true => Err(Error::new(format_args!(
+            "{what} is empty; give 1 to {MAX_NAME_BYTES} bytes"
+        ))),
+        false => sized(what, word, MAX_NAME_BYTES),
+    }
 }
 
 /// Checks the keys of `DEL` or `SOFTDEL`, or the ids of `GATE ADD`.
@@ -159,18 +206,25 @@ fn lone_duration(
     Ok(duration)
 }
 
-/// The shape and the TTL of a new gate.
-pub fn gate_begin(args: &[impl AsRef<[u8]>]) -> Result<(Shape, Ms)> {
-    let (mut capacity, mut error, mut ttl) = (None, 0.001, DAY);
-    each_option(args, &["CAPACITY", "ERROR", "TTL"], &[], |name, value| {
-        match name {
-            "CAPACITY" => capacity = Some(count(name, value, 1..=10_000_000_000)?),
-            "ERROR" => error = probability(name, value, 1e-9..=0.5)?,
-            _ => ttl = duration(name, value, 1..=MAX_LIFE)?,
-        }
-        Ok(())
-    })?;
+/// The shape and the TTL of a new gate, and whether to begin it only if it is due.
+pub fn gate_begin(prefix: &[u8], args: &[impl AsRef<[u8]>]) -> Result<((Shape, Ms), bool)> {
+    const NAMES: &[&str] = &["CAPACITY", "ERROR", "TTL", "IFDUE"];
+    let (mut capacity, mut error, mut ttl, mut if_due) = (None, 0.001, DAY, false);
+    each_option(
+        after_literal(prefix, args)?,
+        NAMES,
+        &["IFDUE"],
+        |name, value| {
+            match name {
+                "IFDUE" => if_due = true,
+                "CAPACITY" => capacity = Some(count(name, value, 1..=10_000_000_000)?),
+                "ERROR" => error = probability(name, value, 1e-9..=0.5)?,
+                _ => ttl = duration(name, value, 1..=MAX_LIFE)?,
+            }
+            Ok(())
+        },
+    )?;
     let capacity = capacity
         .ok_or_else(|| Error::new("CAPACITY is missing; give the number of ids that you expect"))?;
-    Ok((Shape { capacity, error }, ttl))
+    Ok(((Shape { capacity, error }, ttl), if_due))
 }

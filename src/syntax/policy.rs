@@ -25,19 +25,21 @@ pub fn parse(args: &[impl AsRef<[u8]>]) -> Result<Settings> {
 
 /// What follows the prefix in `GUARD.POLICY SET`.
 pub fn parse_command(prefix: &[u8], args: &[impl AsRef<[u8]>]) -> Result<Settings> {
-    let options = match args.split_first() {
-        Some((first, options)) if first.as_ref().eq_ignore_ascii_case(b"LITERAL") => options,
-        _ if looks_like_a_pattern(prefix) => {
-            return Err(Error::new(format_args!(
-                "prefix {} must be literal text and no pattern, as in 'user:'; if keys do start so, put LITERAL after it",
-                Quoted(prefix)
-            )));
-        }
-        _ => args,
-    };
-    let settings = parse(options)?;
+    let settings = parse(after_literal(prefix, args)?)?;
     check_own_match(prefix, &settings)?;
     Ok(settings)
+}
+
+/// The options after a prefix, which needs `LITERAL` first if it looks like a pattern.
+pub(super) fn after_literal<'a, A: AsRef<[u8]>>(prefix: &[u8], args: &'a [A]) -> Result<&'a [A]> {
+    match args.split_first() {
+        Some((first, options)) if first.as_ref().eq_ignore_ascii_case(b"LITERAL") => Ok(options),
+        _ if looks_like_a_pattern(prefix) => Err(Error::new(format_args!(
+            "prefix {} must be literal text and no pattern, as in 'user:'; if keys do start so, put LITERAL after it",
+            Quoted(prefix)
+        ))),
+        _ => Ok(args),
+    }
 }
 
 pub(super) fn parse_with(args: &[impl AsRef<[u8]>], patterns: &mut Compiler) -> Result<Settings> {

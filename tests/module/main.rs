@@ -16,6 +16,7 @@ mod flights;
 mod gate;
 mod gate_memory;
 mod gate_safety;
+mod inbox;
 mod inspection;
 mod invalidation;
 mod lag;

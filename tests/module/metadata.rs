@@ -3,9 +3,10 @@
 use crate::support::*;
 
 /// Each command with its options or other arguments, as `COMMAND DOCS` must hint at them.
-const SYNTAX: [(&str, &str); 25] = [
-    ("get", "key WAIT HOLD BIND WITHTTL DEPTH"),
-    ("mget", "numkeys key HOLD BIND WITHTTL DEPTH"),
+const SYNTAX: [(&str, &str); 26] = [
+    ("get", "key WAIT INBOX HOLD BIND WITHTTL DEPTH"),
+    ("mget", "numkeys key WAIT INBOX HOLD BIND WITHTTL DEPTH"),
+    ("listen", "key name WAIT"),
     ("peek", "key"),
     ("setj", "key value LEASE LAG EX PX TTL JITTER STALE AHEAD"),
     ("setnull", "key LEASE LAG EX PX TTL JITTER"),
@@ -26,7 +27,7 @@ const SYNTAX: [(&str, &str); 25] = [
     ("policy|list", ""),
     ("policy|load", ""),
     ("policy|save", ""),
-    ("gate|begin", "prefix CAPACITY ERROR TTL"),
+    ("gate|begin", "prefix LITERAL CAPACITY ERROR TTL IFDUE"),
     ("gate|add", "prefix build id"),
     ("gate|seal", "prefix build"),
     ("gate|abort", "prefix build"),

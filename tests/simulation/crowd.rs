@@ -84,6 +84,7 @@ impl Server {
             client,
             on_primary: true,
             may_block: true,
+            call: None,
             may_lease: true,
         };
         let (read, effect) = self.engine.miss(key(name), &found, options, reader, now);
@@ -324,7 +325,9 @@ impl Crowd {
                     member.acts_at = Ms::MAX;
                     return;
                 }
-                Read::ReadOnly => unreachable!("this is a primary"),
+                Read::Inbox | Read::ReadOnly => {
+                    unreachable!("this is a primary, and it gave no ticket")
+                }
             }
         }
         self.receive(index, &answers);

@@ -63,6 +63,7 @@ impl World {
             client,
             on_primary: true,
             may_block: true,
+            call: None,
             may_lease: true,
         };
         let (found, value) = self.rows[row].stored.read(clocks);
@@ -90,7 +91,7 @@ impl World {
                 self.waiters.insert(ticket, request);
                 Ok(())
             }
-            Read::ReadOnly => Err("a primary refused a read".to_owned()),
+            Read::Inbox | Read::ReadOnly => Err("a primary refused a read".to_owned()),
         }
     }
 

@@ -2,8 +2,9 @@
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 
+use super::inboxes::Address;
 use crate::engine::{
-    answer::Ticket,
+    answer::{Ticket, Token},
     ids::{ClientId, Depth, Fingerprint, Key, LoadId, MAX_DEPTH, OwnedKey, PolicyId, Turn},
     limits::key_bytes,
     time::{MINUTE, Ms, Now},
@@ -52,13 +53,24 @@ pub struct Waiter {
     pub terms: Terms,
     /// The key's last write before it asked, or later. Its answer must be as new as that.
     pub written_at: Ms,
+    /// `None` for a blocked reader.
+    pub address: Option<Address>,
+    pub aside: Option<Aside>,
+}
+
+/// Why a waiter with an inbox is not to get a lease for now.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Aside {
+    NobodyListens,
+    LineIsFull,
 }
 
 /// In order of turn.
 #[derive(Default)]
 pub struct Waiters {
-    all: BTreeMap<(Turn, Ticket), Waiter>,
+    in_line: BTreeMap<(Turn, Ticket), Waiter>,
     nested: BTreeSet<(Depth, (Turn, Ticket))>,
+    aside: BTreeMap<(Turn, Ticket), Waiter>,
 }
 
 impl Waiters {
@@ -71,20 +83,24 @@ impl Waiters {
     );
 
     pub fn len(&self) -> usize {
-        self.all.len()
+        self.in_line.len() + self.aside.len()
     }
 
     pub fn iter(&self) -> impl Iterator<Item = &Waiter> {
-        self.all.values()
+        self.in_line.values().chain(self.aside.values())
+    }
+
+    pub fn get(&self, turn: Turn, ticket: Ticket) -> Option<&Waiter> {
+        (self.in_line.get(&(turn, ticket))).or_else(|| self.aside.get(&(turn, ticket)))
     }
 
     /// The first that may load in this lane of the budget.
     pub fn first(&self, lane: Depth) -> Option<&Waiter> {
         if lane == 0 {
-            return self.iter().next();
+            return self.in_line.values().next();
         }
         let (depth, rank) = self.nested.range((lane, Self::FRONT)..).next()?;
-        (*depth == lane).then(|| &self.all[rank])
+        (*depth == lane).then(|| &self.in_line[rank])
     }
 
     /// The lanes in which any may load, as a bit set.
@@ -96,20 +112,27 @@ impl Waiters {
 
     pub fn insert(&mut self, waiter: Waiter) {
         let rank = (waiter.turn, waiter.ticket);
-        self.all.insert(rank, waiter);
+        if waiter.aside.is_some() {
+            self.aside.insert(rank, waiter);
+            return;
+        }
+        self.in_line.insert(rank, waiter);
         if waiter.terms.depth > 0 {
             self.nested.insert((waiter.terms.depth, rank));
         }
     }
 
     pub fn remove(&mut self, turn: Turn, ticket: Ticket) -> Option<Waiter> {
-        let waiter = self.all.remove(&(turn, ticket))?;
+        let Some(waiter) = self.in_line.remove(&(turn, ticket)) else {
+            return self.aside.remove(&(turn, ticket));
+        };
         self.nested.remove(&(waiter.terms.depth, (turn, ticket)));
         Some(waiter)
     }
 
     pub fn take_all(&mut self) -> impl Iterator<Item = Waiter> + use<> {
-        std::mem::take(self).all.into_values()
+        let Self { in_line, aside, .. } = std::mem::take(self);
+        in_line.into_values().chain(aside.into_values())
     }
 }
 
@@ -135,6 +158,8 @@ pub struct Flight {
     /// By the wall clock.
     pub key_expires_at: Ms,
     pub holder: Option<Lease>,
+    /// The ticket that has the holder's lease, if that went through an inbox.
+    pub leased_to: Option<(Address, Token)>,
     /// Leases that may still fill, oldest first.
     pub lapsed: VecDeque<Lease>,
     pub newest_lease: u64,
@@ -158,6 +183,7 @@ impl Flight {
             generation: None,
             key_expires_at: 0,
             holder: None,
+            leased_to: None,
             lapsed: VecDeque::new(),
             newest_lease: 0,
             softened_below: 0,
@@ -173,7 +199,7 @@ impl Flight {
         size_of::<Self>() + INDEX_BYTES + size_of::<Lease>() + key_bytes(name)
     }
 
-    /// Waiters are left out. Each has a connection, which costs the server far more.
+    /// Waiters are left out. Each counts in its inbox, or has a connection, which costs far more.
     pub fn bytes(&self) -> usize {
         let more_lapsed = self.lapsed.capacity().saturating_sub(1);
         Self::cost(self.key.get().name) + more_lapsed * size_of::<Lease>()

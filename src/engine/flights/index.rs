@@ -20,7 +20,7 @@ pub enum Stage {
     Queued { turn: Turn, lanes: u32 },
     /// Its key may not load again before this time, or before another of its loads ends.
     Parked(Ms),
-    /// Nobody waits. It is kept until this time for a backoff or a late fill.
+    /// Nobody waits, or nobody listens. It is kept until this time for a backoff or a late fill.
     Idle(Ms),
 }
 
@@ -44,6 +44,8 @@ pub struct Filing {
 pub struct Usage {
     pub bytes: usize,
     pub waiters: usize,
+    /// Flights with no holder, whose waiters all stand aside.
+    pub aside: usize,
 }
 
 #[derive(Default)]
@@ -124,7 +126,12 @@ impl Index {
         if self.by_policy.len() <= filing.policy {
             self.by_policy.resize(filing.policy + 1, Usage::default());
         }
-        let Usage { bytes, waiters } = filing.usage;
+        let Usage {
+            bytes,
+            waiters,
+            aside,
+        } = filing.usage;
+        self.by_policy[filing.policy].aside += aside;
         self.by_policy[filing.policy].bytes += bytes;
         self.by_policy[filing.policy].waiters += waiters;
         self.bytes += bytes;
@@ -136,7 +143,12 @@ impl Index {
     }
 
     fn subtract(&mut self, filing: &Filing, policies: &mut Policies, now: Ms) {
-        let Usage { bytes, waiters } = filing.usage;
+        let Usage {
+            bytes,
+            waiters,
+            aside,
+        } = filing.usage;
+        self.by_policy[filing.policy].aside -= aside;
         self.by_policy[filing.policy].bytes -= bytes;
         self.by_policy[filing.policy].waiters -= waiters;
         self.bytes -= bytes;

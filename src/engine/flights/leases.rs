@@ -173,6 +173,7 @@ impl Flights {
     }
 
     pub fn disconnect(&mut self, cx: &mut Context, client: ClientId) {
+        self.waiting.inboxes.drop_listener(client);
         self.index.depart(client);
         self.lapse_overdue(cx, LAPSES_PER_DISCONNECT);
         self.merge_departed(cx, LAPSES_PER_DISCONNECT);

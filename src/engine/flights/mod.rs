@@ -9,10 +9,12 @@
 
 mod by_key;
 mod flight;
+mod inboxes;
 mod index;
 mod leases;
 mod room;
 mod seek;
+mod tickets;
 mod timer;
 mod visit;
 
@@ -20,7 +22,7 @@ use slab::Slab;
 
 use self::{
     by_key::{ByKey, Ids},
-    flight::{Flight, Standing},
+    flight::{Aside, Flight, Standing},
     index::{Filing, Holding, Index, Stage, Usage},
     room::Litter,
     visit::{Visit, Waiting},
@@ -103,6 +105,11 @@ impl Flights {
         self.index.usage_of(policy).waiters
     }
 
+    /// Keys that wait for a lease outside the budget's queue.
+    pub fn aside_of(&self, policy: PolicyId) -> usize {
+        self.index.usage_of(policy).aside
+    }
+
     pub fn progress(&self, key: Fingerprint, found: &Found, now: Ms) -> Progress {
         let mut progress = Progress::default();
         for (_, flight) in self.of_key(key) {
@@ -155,12 +162,15 @@ impl Flights {
     pub fn forget_all(&mut self, scrap: &mut Scrap) {
         let old = std::mem::take(self);
         self.waiting.outbox = old.waiting.outbox;
-        let dismissed = old.waiting.tickets.into_keys().map(|ticket| Delivery {
+        self.waiting.inboxes = old.waiting.inboxes.forget_all(scrap);
+        let blocked = (old.waiting.tickets.iter()).filter(|(_, seat)| seat.is_blocked);
+        let dismissed = blocked.map(|(&ticket, _)| Delivery {
             ticket,
             answer: Answer::ASK_AGAIN,
             value: None,
         });
         self.waiting.outbox.extend(dismissed);
+        scrap.add(old.waiting.tickets);
         scrap.add(old.all);
         old.by_key.scrap(scrap);
         old.index.scrap(scrap);
@@ -284,6 +294,12 @@ impl Flights {
         if visit.flight.holder.is_none() && !visit.flight.is_current() {
             visit.answer_all(Answer::ASK_AGAIN, None);
         }
+        let holder = visit.flight.holder.map(|lease| lease.serial);
+        if let Some((at, token)) =
+            (visit.flight.leased_to).take_if(|to| Some(to.1.serial) != holder)
+        {
+            visit.waiting.inboxes.lease_ended(at, token);
+        }
         let effect = visit.effect;
         (outcome, effect, self.settle(cx, id))
     }
@@ -303,6 +319,11 @@ impl Flights {
             usage: Usage {
                 bytes: flight.bytes(),
                 waiters: flight.waiters.len(),
+                aside: usize::from(
+                    flight.holder.is_none()
+                        && flight.waiters.len() > 0
+                        && flight.waiters.first(0).is_none(),
+                ),
             },
         });
         let filings = [
@@ -324,6 +345,14 @@ impl Flights {
         ended
     }
 
+    /// Until when a flight with no holder may not load, whatever the budget says.
+    fn rests_until(&self, cx: &mut Context, flight: &Flight) -> Ms {
+        let busy = self.key_obstacle(cx, flight.fingerprint, flight.policy, None);
+        (busy.map_or(0, |busy| busy.until))
+            .max(flight.held_back_until)
+            .max(flight.backoff_until)
+    }
+
     /// `None` if the flight has nothing left to wait for.
     fn stage_for(&self, cx: &mut Context, flight: &Flight) -> Option<Stage> {
         let now = cx.now.steady;
@@ -332,12 +361,13 @@ impl Flights {
         }
         let Some(first) = flight.waiters.first(0) else {
             let until = flight.wanted_until();
-            return (flight.is_current() && now < until).then_some(Stage::Idle(until));
+            return match flight.waiters.iter().next().and_then(|waiter| waiter.aside) {
+                Some(Aside::NobodyListens) => Some(Stage::Idle(Ms::MAX)),
+                Some(Aside::LineIsFull) => Some(Stage::Parked(Ms::MAX)),
+                None => (flight.is_current() && now < until).then_some(Stage::Idle(until)),
+            };
         };
-        let busy = self.key_obstacle(cx, flight.fingerprint, flight.policy, None);
-        let until = (busy.map_or(0, |busy| busy.until))
-            .max(flight.held_back_until)
-            .max(flight.backoff_until);
+        let until = self.rests_until(cx, flight);
         Some(match now < until {
             true => Stage::Parked(until),
             // After a load of its own, it goes behind those that were queued before that.

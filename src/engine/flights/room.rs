@@ -73,7 +73,8 @@ impl Flights {
     /// Room that needs no flight to give way.
     pub(super) fn spare_bytes(&self, limits: &Limits) -> usize {
         let excess_litter = self.litter.bytes.saturating_sub(limits.litter_bytes());
-        (limits.flight_bytes()).saturating_sub(self.index.bytes() + excess_litter)
+        let inboxes = self.inboxes().bytes().min(limits.inbox_bytes());
+        (limits.flight_bytes()).saturating_sub(self.index.bytes() + excess_litter + inboxes)
     }
 
     /// Says whether a new flight fits, after ending abandoned ones.
@@ -122,7 +123,9 @@ impl Flights {
         let spare_flights = limits.max_flights.saturating_sub(self.len());
         let free = (self.spare_bytes(limits)).min(spare_flights.saturating_mul(cost));
         let of_policy = self.index.usage_of(request.policy).bytes;
-        let own = (self.index.bytes_held_by(request.terms.client)).min(of_policy);
+        // Each ticket may keep a flight in being.
+        let awaited = self.inboxes().tickets_of(request.terms.client) * cost;
+        let own = (self.index.bytes_held_by(request.terms.client) + awaited).min(of_policy);
         let reach = free.saturating_mul(1 << (2 * u32::from(request.terms.depth)));
         free >= cost
             && own / 3 < reach

@@ -11,6 +11,7 @@ use crate::engine::{
     answer::{Answer, RetryReason, Ticket, Token},
     entry::{Effect, Found},
     ids::{Depth, Fingerprint, FlightId, Key, LoadId, PolicyId},
+    inbox::Call,
     policies::{
         budget::{Admission, Budget, Refusal},
         line::{Asker, Place},
@@ -41,6 +42,8 @@ pub struct Request<'a> {
     pub batch: Option<LoadId>,
     /// 0 if the server will not let the reader block.
     pub wait: Ms,
+    /// It waits through an inbox.
+    pub call: Option<Call<'a>>,
 }
 
 impl Request<'_> {
@@ -106,7 +109,7 @@ impl Flights {
     pub fn seek(&mut self, cx: &mut Context, request: &Request) -> (Sought, Effect) {
         self.lapse_overdue(cx, LAPSES_PER_MISS);
         let flight = self.catch_up_key(cx, request.fingerprint, request.found);
-        let may_wait = self.may_wait(cx, request);
+        let may_wait = self.may_wait(cx, flight, request);
         let lane = match self.admit(cx, flight, request, may_wait) {
             Ok(lane) => Some(lane),
             Err(obstacle) => {
@@ -148,12 +151,18 @@ impl Flights {
             };
             // So that a takeover needs no write, which a pause would forbid.
             visit.keep_key(ticket.deadline + request.terms.hold);
-            visit.join(Waiter {
+            let mut waiter = Waiter {
                 ticket,
                 turn: kept_turn.unwrap_or(ticket.serial),
                 terms: request.terms,
                 written_at: visit.last_write(),
-            });
+                address: None,
+                aside: None,
+            };
+            if let Some(call) = request.call {
+                visit.address(&mut waiter, call, request);
+            }
+            visit.join(waiter);
             Sought::Wait(ticket)
         })
     }
@@ -171,10 +180,13 @@ impl Flights {
     }
 
     /// A holder never blocks, or its own fill could queue behind the wait.
-    fn may_wait(&self, cx: &Context, request: &Request) -> bool {
+    fn may_wait(&self, cx: &Context, flight: Option<FlightId>, request: &Request) -> bool {
         request.wait > 0
             && request.purpose == Purpose::Miss
-            && self.index.bytes_held_by(request.terms.client) == 0
+            && match request.call {
+                Some(call) => self.has_room_for_ticket(cx, call, request, flight),
+                None => self.index.bytes_held_by(request.terms.client) == 0,
+            }
             && cx.slots.settled_since(request.key.name).is_some()
     }
 
@@ -211,7 +223,11 @@ impl Flights {
         }
 
         let is_queued = matches!(id.and_then(|id| self.stage(id)), Some(Stage::Queued { .. }));
-        let admission = Self::pass_policy(cx, request.policy, &claim, is_queued)?;
+        let has_ticket = may_wait && request.call.is_some();
+        let admission = Self::pass_policy(cx, request.policy, &claim, is_queued, has_ticket)?;
+        if has_ticket && self.is_behind_own_tickets(cx, request) {
+            return Err(Obstacle::loading(0));
+        }
         if is_queued && admission.lane == 0 && !admission.was_called {
             // The longest waiter is next.
             let times = &cx.policies[request.policy].stats.load_times;
@@ -225,6 +241,7 @@ impl Flights {
         policy: PolicyId,
         claim: &Claim,
         is_queued: bool,
+        has_ticket: bool,
     ) -> Result<Admission, Obstacle> {
         let (policy, now) = (&mut cx.policies[policy], cx.now.steady);
         if let Some(lane) = claim.batch.and_then(|batch| policy.lane_of(batch)) {
@@ -244,7 +261,8 @@ impl Flights {
             reason: RetryReason::Limit,
             lacks: match refusal {
                 Refusal::Full => Some(Need::Budget),
-                Refusal::Greedy(_) => None,
+                // A connection with tickets stands for many readers, and its line keeps it fair.
+                Refusal::Greedy(_) => has_ticket.then_some(Need::Budget),
             },
         })
     }

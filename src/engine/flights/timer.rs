@@ -6,13 +6,15 @@ use super::{Context, Filed, Flights, index::Stage};
 use crate::engine::{
     answer::{Answer, RetryReason, Ticket},
     entry::Keyspace,
-    ids::{Depth, FlightId, OwnedKey, PolicyId},
+    ids::{Depth, FlightId, LoadId, OwnedKey, PolicyId},
     policies::line::{Asker, Place},
     time::Ms,
 };
 
 /// Of each kind, in one tick.
 const STEPS: usize = 400;
+/// So many waits in inboxes end for the work of one that has a connection to write to.
+const TICKETS_PER_WAIT: usize = 8;
 
 /// What is to happen at the head of a policy's queue.
 enum Next {
@@ -26,11 +28,13 @@ impl Flights {
     /// Ends up to `waits` that are due, and does some of the rest.
     pub fn tick(&mut self, cx: &mut Context, keys: &mut dyn Keyspace, waits: usize) {
         let now = cx.now.steady;
-        for _ in 0..waits {
-            match self.waiting.tickets.keys().next() {
-                Some(&ticket) if ticket.deadline <= now => self.time_out(cx, ticket),
-                _ => break,
-            }
+        let mut work = 0;
+        while work < waits * TICKETS_PER_WAIT
+            && let Some((&ticket, seat)) = self.waiting.tickets.first_key_value()
+            && ticket.deadline <= now
+        {
+            work += if seat.is_blocked { TICKETS_PER_WAIT } else { 1 };
+            self.time_out(cx, ticket);
         }
         self.regroup_some(cx);
         self.lapse_overdue(cx, STEPS);
@@ -41,7 +45,9 @@ impl Flights {
             };
             self.change(cx, id, |_| {});
         }
+        self.tend_inboxes(cx, 4 * STEPS);
         self.advance_queues(cx, keys);
+        self.inboxes_mut().time_listeners_out(waits, now);
         if keys.may_write() {
             for _ in 0..STEPS {
                 if !(self.has_surplus(cx.limits) && self.end_one_abandoned(cx)) {
@@ -52,9 +58,17 @@ impl Flights {
         }
     }
 
-    /// When `tick` must next run. With no reader blocked, nobody notices a deadline met late, so
+    /// When `tick` must next run. With no reader waiting, nobody notices a deadline met late, so
     /// only work that is due already counts.
     pub fn next_tick(&self, cx: &mut Context, may_write: impl Fn() -> bool) -> Option<Ms> {
+        let of_flights = self.next_tick_of_flights(cx, may_write);
+        of_flights
+            .into_iter()
+            .chain(self.inboxes().next_due())
+            .min()
+    }
+
+    fn next_tick_of_flights(&self, cx: &mut Context, may_write: impl Fn() -> bool) -> Option<Ms> {
         let now = cx.now.steady;
         if !self.waiting.outbox.is_empty()
             || self.regrouping.is_some()
@@ -85,6 +99,7 @@ impl Flights {
             self.all = Default::default();
         }
         self.by_key.tidy();
+        self.inboxes_mut().tidy();
         if self.waiting.outbox.is_empty() {
             self.waiting.outbox.shrink_to(256);
         }
@@ -114,14 +129,16 @@ impl Flights {
 
     /// Forgets a waiter whose connection was closed or unblocked.
     pub fn cancel(&mut self, cx: &mut Context, ticket: Ticket) {
-        if let Some(&(id, _)) = self.waiting.tickets.get(&ticket) {
-            self.change(cx, id, |visit| visit.leave(ticket));
+        if let Some(&seat) = self.waiting.tickets.get(&ticket) {
+            self.change(cx, seat.flight, |visit| visit.leave(ticket));
         }
     }
 
     /// Tells the waiters on the keys that `picked` accepts to ask again.
     pub fn dismiss(&mut self, cx: &mut Context, picked: impl Fn(&[u8]) -> bool) {
-        let mut awaited: Vec<FlightId> = self.waiting.tickets.values().map(|of| of.0).collect();
+        let mut awaited: Vec<FlightId> =
+            self.waiting.tickets.values().map(|of| of.flight).collect();
+        awaited.dedup();
         awaited.sort_unstable();
         awaited.dedup();
         for id in awaited {
@@ -132,35 +149,42 @@ impl Flights {
     }
 
     fn time_out(&mut self, cx: &mut Context, ticket: Ticket) {
-        let (id, now) = (self.waiting.tickets[&ticket].0, cx.now.steady);
+        let (id, now) = (self.waiting.tickets[&ticket].flight, cx.now.steady);
         let flight = &self.all[id as usize].flight;
         let (key, policy) = (flight.fingerprint, flight.policy);
         let times = &cx.policies[policy].stats.load_times;
-        let answer = match (flight.holder, self.stage(id)) {
-            (Some(lease), _) => {
+        let is_loading = match flight.waiters.first(0) {
+            Some(_) => matches!(self.stage(id), Some(Stage::Parked(_))),
+            None => !cx.policies[policy].rules().has_budget(),
+        };
+        let answer = match flight.holder {
+            Some(lease) => {
                 let left = lease.ends_at.saturating_sub(now).max(1);
                 let hint = times.hint(now - lease.granted_at).min(left);
                 Answer::Retry(hint, RetryReason::Loading)
             }
-            (None, Some(Stage::Parked(_))) => {
+            None if is_loading => {
                 let hint = times.hint(0);
                 let busy = self.key_obstacle(cx, key, policy, None);
                 busy.map_or(Answer::Retry(hint, RetryReason::Loading), |busy| {
                     Answer::Retry(busy.hint, busy.reason)
                 })
             }
-            (None, _) => {
+            None => {
                 let hint = cx.policies[policy].budget_hint(key.short, now);
                 Answer::Retry(hint, RetryReason::Limit)
             }
         };
         let max_places = cx.policies.max_places(cx.limits);
         self.change(cx, id, |visit| {
-            if let (Some(waiter), None) = (visit.leave(ticket), visit.flight.holder) {
+            let Some(waiter) = visit.leave(ticket) else {
+                return;
+            };
+            if visit.flight.holder.is_none() && waiter.aside.is_none() {
                 let place = Place::new(waiter.turn, Asker::Connection(waiter.terms.client), 0, now);
                 (visit.policy().budget.places).keep_turn(key.short, place, max_places);
             }
-            visit.answer(ticket, answer, None);
+            visit.answer(&waiter, answer, None);
         });
     }
 
@@ -171,14 +195,14 @@ impl Flights {
         while !policies.is_empty() {
             policies.retain(|&policy| {
                 match self.next_in_queue(cx, policy) {
-                    _ if steps == STEPS => return false,
+                    _ if steps >= STEPS => return false,
                     Next::Wait(_) => return false,
                     Next::Lease(id, lane)
                         if self.needs_write(cx, id, lane) && !keys.may_write() =>
                     {
                         return false;
                     }
-                    Next::Lease(id, lane) => self.hand_over(cx, keys, id, lane),
+                    Next::Lease(id, lane) => steps += self.hand_over(cx, keys, id, lane),
                     Next::Refusal(id, answer) => {
                         self.change(cx, id, |visit| visit.answer_all(answer, None));
                     }
@@ -216,8 +240,39 @@ impl Flights {
         flight.claims().is_none() || !flight.key_outlives(cx.now.steady + hold, cx.now)
     }
 
-    /// Gives the lease to the longest waiter of a lane, unless a fresh look puts it elsewhere.
-    fn hand_over(&mut self, cx: &mut Context, keys: &mut dyn Keyspace, id: FlightId, lane: Depth) {
+    /// Gives the lease to the longest waiter of a lane. Returns how many more steps that took.
+    fn hand_over(
+        &mut self,
+        cx: &mut Context,
+        keys: &mut dyn Keyspace,
+        id: FlightId,
+        lane: Depth,
+    ) -> usize {
+        let Some(&first) = self.all[id as usize].flight.waiters.first(lane) else {
+            return 0;
+        };
+        if (first.address).is_some_and(|at| !self.inboxes().is_attended(at)) {
+            self.change(cx, id, |visit| visit.stand_aside(first.ticket));
+            return 0;
+        }
+        let batch = first.address.and_then(|at| self.inboxes().batch_of(at));
+        let load = batch.map(|_| cx.serials.next());
+        self.lease_to(cx, keys, id, first.ticket, lane, load);
+        batch.zip(load).map_or(0, |(batch, load)| {
+            self.hand_over_batch(cx, keys, (first.ticket, batch), (load, lane))
+        })
+    }
+
+    /// Gives a waiter the lease, unless a fresh look puts its flight elsewhere.
+    pub(super) fn lease_to(
+        &mut self,
+        cx: &mut Context,
+        keys: &mut dyn Keyspace,
+        id: FlightId,
+        ticket: Ticket,
+        lane: Depth,
+        load: Option<LoadId>,
+    ) {
         let state = |filed: &Filed| (filed.filing, filed.flight.generation);
         let before = state(&self.all[id as usize]);
         let key = OwnedKey::new(self.all[id as usize].flight.key.get());
@@ -225,17 +280,17 @@ impl Flights {
         self.catch_up(cx, id, &found);
         self.change(cx, id, |_| {});
         let filed = &self.all[id as usize];
-        let Some(&waiter) = (filed.flight.waiters.first(lane)).filter(|_| state(filed) == before)
-        else {
+        let seat = self.waiting.tickets.get(&ticket);
+        let waiter = seat.and_then(|seat| filed.flight.waiters.get(seat.turn, ticket));
+        let Some(&waiter) = waiter.filter(|_| state(filed) == before) else {
             return;
         };
-        if waiter.ticket.deadline <= cx.now.steady {
-            return self.time_out(cx, waiter.ticket);
+        if ticket.deadline <= cx.now.steady {
+            return self.time_out(cx, ticket);
         }
         let ((), effect) = self.change_at_key(cx, id, &found, |visit| {
             if found.is_vacant(visit.cx.now.wall) {
-                let token = visit.grant(&found, waiter.terms, lane, None);
-                visit.answer(waiter.ticket, Answer::Lease(token), None);
+                visit.lease_to(&waiter, &found, lane, load);
             } else {
                 visit.answer_all(Answer::ASK_AGAIN, None);
             }

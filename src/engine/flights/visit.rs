@@ -9,6 +9,7 @@ use std::{
 use super::{
     Context,
     flight::{Flight, LATE_FILL, Lease, Standing, Terms, Waiter},
+    inboxes::Inboxes,
 };
 use crate::engine::{
     answer::{Answer, Delivery, Ticket, Token},
@@ -24,11 +25,20 @@ const EXPIRY_SLACK: Ms = 5 * SECOND;
 /// How long a placeholder lasts where the server evicts the keys that expire soonest.
 const LONGER_THAN_MOST_ENTRIES: Ms = 30 * DAY;
 
-/// Each blocked reader leaves `tickets` exactly once, and its answer then waits in `outbox`.
+/// Each waiter gets exactly one answer, which then lies in `outbox` or in its inbox.
 #[derive(Default)]
 pub struct Waiting {
-    pub tickets: BTreeMap<Ticket, (FlightId, Turn)>,
+    pub tickets: BTreeMap<Ticket, Seat>,
     pub outbox: VecDeque<Delivery>,
+    pub inboxes: Inboxes,
+}
+
+/// Where a waiter is.
+#[derive(Clone, Copy)]
+pub struct Seat {
+    pub flight: FlightId,
+    pub turn: Turn,
+    pub is_blocked: bool,
 }
 
 pub struct Visit<'a, 'c> {
@@ -182,26 +192,35 @@ impl Visit<'_, '_> {
     }
 
     pub fn join(&mut self, waiter: Waiter) {
-        let tickets = &mut self.waiting.tickets;
-        tickets.insert(waiter.ticket, (self.id, waiter.turn));
+        let seat = Seat {
+            flight: self.id,
+            turn: waiter.turn,
+            is_blocked: waiter.address.is_none(),
+        };
+        self.waiting.tickets.insert(waiter.ticket, seat);
         self.flight.waiters.insert(waiter);
     }
 
     pub fn leave(&mut self, ticket: Ticket) -> Option<Waiter> {
-        let (_, turn) = self.waiting.tickets.remove(&ticket)?;
+        let Seat { turn, .. } = self.waiting.tickets.remove(&ticket)?;
         self.flight.waiters.remove(turn, ticket)
     }
 
-    pub fn answer(&mut self, ticket: Ticket, answer: Answer, value: Option<Rc<[u8]>>) {
+    pub fn answer(&mut self, waiter: &Waiter, answer: Answer, value: Option<&Rc<[u8]>>) {
+        let ticket = waiter.ticket;
         self.leave(ticket);
         self.policy().stats.counts.answered(answer);
         if matches!(answer, Answer::Hit | Answer::Stale | Answer::Null(_)) {
             self.count(Counter::LoadsSaved);
         }
+        if let Some(at) = waiter.address {
+            let (key, now) = (self.flight.key.get(), self.cx.now.steady);
+            return (self.waiting.inboxes).post(at, key, (answer, value), self.cx.limits, now);
+        }
         self.waiting.outbox.push_back(Delivery {
             ticket,
             answer,
-            value,
+            value: value.cloned(),
         });
     }
 
@@ -219,7 +238,7 @@ impl Visit<'_, '_> {
         for waiter in self.flight.waiters.take_all() {
             if picked(&waiter) {
                 shared = shared.or_else(|| value.map(Rc::from));
-                self.answer(waiter.ticket, answer, shared.clone());
+                self.answer(&waiter, answer, shared.as_ref());
             } else {
                 self.flight.waiters.insert(waiter);
             }

@@ -112,6 +112,17 @@ impl Gate {
         self.sealed.iter().chain(&self.building)
     }
 
+    /// Whether to build it again, when `slots` are settled and a new build would be trusted so long.
+    pub(super) fn is_due(&self, slots: Option<&SlotSet>, trusted_until: Ms, now: Ms) -> bool {
+        let is_wanting = |build: &Build| {
+            let judged = build.slots.as_deref().zip(slots);
+            // Just after a promotion, a new build would expire no later than this one.
+            let is_expiring = build.ends_at <= now + build.ttl / 4 && build.ends_at < trusted_until;
+            is_expiring || judged.is_some_and(|(judged, settled)| !judged.covers(settled))
+        };
+        self.building.is_none() && self.sealed.as_ref().is_none_or(is_wanting)
+    }
+
     /// Its first build came to nothing.
     pub(super) fn was_never_built(&self) -> bool {
         self.sealed.is_none() && self.building.is_none() && self.reason == OpenReason::Unsealed

@@ -155,6 +155,13 @@ impl Gates {
         }
     }
 
+    pub(super) fn is_due(&mut self, prefix: Key, slots: Option<&SlotSet>, now: Ms) -> bool {
+        self.expire(now);
+        let trusted_until = self.trusted_until(now);
+        let has_slots = slots.is_none_or(|slots| *slots != SlotSet::NONE);
+        has_slots && (self.named(prefix)).is_none_or(|gate| gate.is_due(slots, trusted_until, now))
+    }
+
     /// Starts the build `id`, of the `slots` that are settled now.
     pub(super) fn begin(
         &mut self,
