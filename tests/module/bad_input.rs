@@ -84,7 +84,7 @@ fn an_unknown_option_is_named_beside_the_valid_ones() {
     assert_refused([
         "GUARD.GET new BOGUS => BOGUS WAIT HOLD BIND WITHTTL DEPTH",
         "GUARD.GET value BOGUS => BOGUS",
-        "GUARD.MGET 1 new WAIT 1s => WAIT HOLD BIND WITHTTL DEPTH",
+        "GUARD.MGET 1 new TTL 1s => WAIT HOLD BIND WITHTTL DEPTH",
         "GUARD.MGET 1 new extra => extra",
         "GUARD.SETJ k v NX => NX LEASE TTL JITTER STALE AHEAD",
         "GUARD.SETNULL k STALE 1m => STALE LEASE TTL JITTER",
