@@ -33,7 +33,12 @@ impl Servers {
         let node = Server::builder().config("cluster-require-full-coverage no");
         match layout {
             Layout::Standalone => Self::Standalone(Box::new([Server::start()])),
-            Layout::Sentinel => Self::Sentinel(Sentinels::start()),
+            Layout::Sentinel => {
+                let set = Sentinels::start();
+                // Scenarios order their failovers, and a busy machine must not cause one.
+                tell_sentinels(&set, "down-after-milliseconds 60000");
+                Self::Sentinel(set)
+            }
             Layout::Cluster => Self::Cluster(Cluster::start_with(&node, false)),
             Layout::ClusterWithReplicas => Self::Cluster(Cluster::start_with(&node, true)),
         }
@@ -134,6 +139,14 @@ impl Servers {
         lines.filter(|line| line.contains(text)).collect()
     }
 
+    /// The lines of `CLIENT LIST` for the connections that are blocked in a command.
+    pub fn blocked_in(&self, command: &str) -> Vec<String> {
+        let mut lines = self.connections_with(&format!("cmd={command} "));
+        let is_blocked = |word: &str| word.starts_with("flags=") && word.contains('b');
+        lines.retain(|line| line.split(' ').any(is_blocked));
+        lines
+    }
+
     pub fn kill_connections(&self) {
         self.run("CLIENT KILL TYPE normal");
     }
@@ -161,9 +174,16 @@ impl Servers {
         match self {
             Self::Standalone(_) => panic!("this scenario needs a replica"),
             Self::Sentinel(set) => {
-                wait_until("Sentinel to begin a failover", || {
-                    set.sentinels[0].run(["SENTINEL", "FAILOVER", Sentinels::SERVICE]) == "OK"
-                        || set.primary_index() == 1
+                // Sentinel abandons a failover if it has not heard from the replica lately.
+                wait_until("Sentinel to promote the replica", || {
+                    let ask = |what| set.sentinels[0].run(["SENTINEL", what, Sentinels::SERVICE]);
+                    let primary = ask("MASTER");
+                    if primary["port"].int() == i64::from(set.servers[0].port())
+                        && !primary["flags"].to_string().contains("failover")
+                    {
+                        ask("FAILOVER");
+                    }
+                    set.primary_index() == 1
                 });
                 set.wait_for_primary(1);
             }
@@ -181,6 +201,12 @@ impl Servers {
             Self::Cluster(cluster) => cluster.fail_over(3),
             _ => self.promote(),
         }
+    }
+}
+
+pub fn tell_sentinels(set: &Sentinels, setting: &str) {
+    for sentinel in &set.sentinels {
+        sentinel.ok(format!("SENTINEL SET {} {setting}", Sentinels::SERVICE));
     }
 }
 
@@ -202,12 +228,12 @@ impl<'a> Monitor<'a> {
         Self { server, feed }
     }
 
-    /// Those since the last call, in lower case and without quotes.
+    /// Those since the last call, without quotes.
     pub fn commands(&mut self) -> Vec<String> {
         self.server.run("ECHO so-far");
         let lines = std::iter::repeat_with(|| self.feed.read().to_string());
         (lines.take_while(|line| !line.contains("so-far")))
-            .filter_map(|line| Some(line.split_once("] ")?.1.replace('"', "").to_lowercase()))
+            .filter_map(|line| Some(line.split_once("] ")?.1.replace('"', "")))
             .collect()
     }
 }

@@ -152,12 +152,11 @@ impl Stage {
     }
 
     /// Keys that the first server starts out with, or else keys that it does not.
-    pub fn keys_on_first(&self, on_first: bool, count: usize) -> Vec<String> {
+    pub fn keys_on_first<const N: usize>(&self, on_first: bool) -> [String; N] {
         let first = self.servers.all()[0].port();
         let keys = (0..).map(|n| format!("k{n}"));
-        keys.filter(|key| (self.primary_for(key).port() == first) == on_first)
-            .take(count)
-            .collect()
+        let mut keys = keys.filter(|key| (self.primary_for(key).port() == first) == on_first);
+        std::array::from_fn(|_| keys.next().expect("endless keys"))
     }
 
     fn settings(&self, settings: Value) -> Value {

@@ -9,6 +9,7 @@ pub const PATIENCE: Duration = Duration::from_secs(30);
 pub const SLACK: Duration = Duration::from_secs(4);
 /// A client's timeout where a scenario must sit it out.
 pub const SHORT_TIMEOUT_MS: u64 = 2000;
+pub const SHORT_TIMEOUT: Duration = Duration::from_millis(SHORT_TIMEOUT_MS);
 /// A client's time to notice that a primary was replaced.
 pub const NOTICE: Duration = Duration::from_secs(1);
 pub const HOUR_MS: u64 = 3_600_000;
@@ -31,7 +32,7 @@ pub fn within(promise: Duration, expected: &str, holds: impl FnMut() -> bool) {
     );
 }
 
-/// For what must not happen. A slow machine can only make this miss a fault, never invent one.
+/// For what must not happen, and so has no condition to wait for.
 #[track_caller]
 pub fn throughout(milliseconds: u64, expected: &str, mut holds: impl FnMut() -> bool) {
     let broke = holds_within(Duration::from_millis(milliseconds), || !holds());

@@ -64,8 +64,7 @@ fn a_lease_that_arrives_after_its_caller_has_gone_is_released(stage: &mut Stage)
     stage.servers.run("CLIENT PAUSE 60000 WRITE");
     let call = client.get("k", &Origin::at(1).held());
     until("the read to reach the server", || {
-        let reads = stage.servers.connections_with("cmd=guard.get");
-        reads.iter().any(|line| line.contains("flags=b"))
+        !stage.servers.blocked_in("guard.get").is_empty()
     });
     client.cancel(&call);
     stage.servers.run("CLIENT UNPAUSE");

@@ -2,27 +2,28 @@
 
 use std::time::Duration;
 
-use guard_testkit::{Sentinels, Server, wait_until};
+use guard_testkit::{Reply, Sentinels, Server, wait_until};
+use serde_json::Value;
 
 use super::outages::wait_for_fills;
 use super::prelude::*;
-use crate::servers::keep_from_syncing;
+use crate::servers::{keep_from_syncing, tell_sentinels};
 
 scenarios! {
+    invalidations_of_most_of_a_minute_ago_are_repeated on SENTINEL;
     reads_and_waiters_follow_a_planned_failover on REPLICATED;
     a_failed_invalidation_reaches_the_successor_of_a_dead_primary on REPLICATED;
     lost_invalidations_are_repeated_when_the_primary_has_died on REPLICATED;
     lost_invalidations_are_repeated_when_the_primary_hangs on REPLICATED;
     lost_invalidations_are_repeated_when_the_primary_lives_on on REPLICATED;
-    lost_purges_are_repeated on REPLICATED;
+    a_lost_tag_purge_is_repeated on REPLICATED;
+    a_lost_prefix_purge_is_repeated on SENTINEL;
     a_slow_replica_does_not_delay_the_move_to_the_successor on SENTINEL;
 }
 
 fn reads_and_waiters_follow_a_planned_failover(stage: &mut Stage) {
     let (client, origin) = (stage.open(), Origin::at(2));
-    let [cached, leased] = &stage.keys_on_first(true, 2)[..] else {
-        unreachable!()
-    };
+    let [cached, leased] = &stage.keys_on_first(true);
     stage.cache(&client, &[cached], &Origin::at(1));
     stage.lease(leased);
     let waiters = client.herd(5, leased, &origin);
@@ -44,69 +45,86 @@ fn reads_and_waiters_follow_a_planned_failover(stage: &mut Stage) {
 
 fn a_failed_invalidation_reaches_the_successor_of_a_dead_primary(stage: &mut Stage) {
     let client = stage.open_with(json!({"timeout_ms": SHORT_TIMEOUT_MS}));
-    let keys = stage.keys_on_first(true, 1);
+    let keys = stage.keys_on_first::<1>(true);
     stage.cache(&client, &keys, &Origin::at(1));
     stage.servers.cut_replication();
     stage.servers.first().kill();
-    // Sentinel may be quicker than the timeout, and then this succeeds.
-    client.invalidate(&keys).outcome();
+    client.invalidate(&keys).fails();
     stage.servers.promote();
     stage.wait_for_entry(&keys[0], "miss");
     wait_for_fills(stage, &client, &keys[0]);
 }
 
-/// Caches two keys, loses `write` of the first in a failover, and expects a client that is given no
-/// further call to repeat it. Gives the other key.
+/// A client that only writes, and two cached keys of the primary that is about to be replaced. The
+/// first has the tag `t`. The client's writes from here on do not reach the successor.
 #[track_caller]
-fn expect_repair(
-    stage: &mut Stage,
-    fault: fn(&mut Server),
-    write: impl Fn(&Client, &str),
-) -> String {
-    let writer = stage.open_with(json!({"timeout_ms": SHORT_TIMEOUT_MS}));
-    let mut keys = stage.keys_on_first(true, 2);
+fn about_to_lose_writes(stage: &Stage, settings: Value) -> (Client, [String; 2]) {
+    let (writer, keys) = (stage.open_with(settings), stage.keys_on_first(true));
     let origin = Origin::at(1).tagged(&keys[0], &["t"]);
     stage.cache(&stage.open(), &keys, &origin);
     stage.servers.cut_replication();
-    write(&writer, &keys[0]);
-    let peek = format!("GUARD.PEEK {}", stage.full(&keys[0]));
-    let lost = &stage
-        .servers
-        .successor()
-        .connect()
-        .pipeline(["READONLY", &peek])[1];
-    assert!(lost.status() == "hit", "the suite failed to lose a write");
-
-    fault(stage.servers.first());
-    stage.servers.promote();
-    let hang = Duration::from_millis(SHORT_TIMEOUT_MS);
-    let expected = "the client to repeat its write on the successor";
-    within(NOTICE + hang, expected, || stage.peek(&keys[0]) == "miss");
-    keys.remove(1)
+    (writer, keys)
 }
 
+/// Promotes the successor, which must still have the key, and gives the client no further call.
 #[track_caller]
-fn expect_invalidation_to_be_repeated(stage: &mut Stage, fault: fn(&mut Server)) {
-    let invalidate = |client: &Client, key: &str| client.invalidate(&[key]).succeeds();
-    let other = expect_repair(stage, fault, invalidate);
-    stage.wait_for_entry(&other, "hit");
+fn expect_repair(stage: &Stage, key: &str, promise: Duration) {
+    let peek = format!("GUARD.PEEK {}", stage.full(key));
+    let replies = (stage.servers.successor().connect()).pipeline(["READONLY", &peek]);
+    assert!(replies[1].status() == "hit", "the suite lost no write");
+    stage.servers.promote();
+    let expected = "the client to repeat its write on the successor";
+    within(promise, expected, || stage.peek(key) == "miss");
 }
 
 fn lost_invalidations_are_repeated_when_the_primary_has_died(stage: &mut Stage) {
-    expect_invalidation_to_be_repeated(stage, Server::kill);
+    let (writer, [written, other]) = about_to_lose_writes(stage, json!({}));
+    writer.invalidate(&[&written]).succeeds();
+    stage.servers.first().kill();
+    expect_repair(stage, &written, NOTICE);
+    stage.wait_for_entry(&other, "hit");
 }
 
 fn lost_invalidations_are_repeated_when_the_primary_hangs(stage: &mut Stage) {
-    expect_invalidation_to_be_repeated(stage, Server::pause);
+    let settings = json!({"timeout_ms": SHORT_TIMEOUT_MS});
+    let (writer, [written, _]) = about_to_lose_writes(stage, settings);
+    writer.invalidate(&[&written]).succeeds();
+    stage.servers.first().pause();
+    expect_repair(stage, &written, SHORT_TIMEOUT + NOTICE);
 }
 
 fn lost_invalidations_are_repeated_when_the_primary_lives_on(stage: &mut Stage) {
-    expect_invalidation_to_be_repeated(stage, |_| {});
+    let (writer, [written, late]) = about_to_lose_writes(stage, json!({}));
+    writer.invalidate(&[&written]).succeeds();
+    // As if cut off from the Sentinels, it never learns, and goes on acknowledging.
+    (stage.servers.first()).ok("ACL SETUSER default -slaveof -replicaof");
+    expect_repair(stage, &written, NOTICE);
+    writer.invalidate(&[&late]).outcome();
+    within(NOTICE, "a later invalidation on the successor", || {
+        stage.peek(&late) == "miss"
+    });
 }
 
-fn lost_purges_are_repeated(stage: &mut Stage) {
-    let purge = |client: &Client, _: &str| client.purge(&["t"]).succeeds();
-    expect_repair(stage, Server::kill, purge);
+fn invalidations_of_most_of_a_minute_ago_are_repeated(stage: &mut Stage) {
+    let (writer, [written, _]) = about_to_lose_writes(stage, json!({}));
+    writer.invalidate(&[&written]).succeeds();
+    std::thread::sleep(Duration::from_secs(45));
+    stage.servers.first().kill();
+    expect_repair(stage, &written, NOTICE);
+}
+
+fn a_lost_tag_purge_is_repeated(stage: &mut Stage) {
+    let (writer, [tagged, _]) = about_to_lose_writes(stage, json!({}));
+    writer.purge(&["t"]).succeeds();
+    stage.servers.first().kill();
+    expect_repair(stage, &tagged, NOTICE);
+}
+
+fn a_lost_prefix_purge_is_repeated(stage: &mut Stage) {
+    let (writer, [key, _]) = about_to_lose_writes(stage, json!({}));
+    writer.clear().succeeds();
+    stage.servers.first().kill();
+    expect_repair(stage, &key, NOTICE);
 }
 
 /// Sentinel announces `+switch-master` only once every replica follows the successor.
@@ -114,12 +132,12 @@ fn a_slow_replica_does_not_delay_the_move_to_the_successor(stage: &mut Stage) {
     let slow =
         (Server::builder().config("replica-priority 0")).start_replica_of(stage.servers.first());
     keep_from_syncing(&slow);
-    let service = Sentinels::SERVICE;
-    for sentinel in &stage.servers.sentinels().sentinels {
-        sentinel.ok(format!("SENTINEL SET {service} failover-timeout 60000"));
+    let set = stage.servers.sentinels();
+    tell_sentinels(set, "failover-timeout 60000");
+    for sentinel in &set.sentinels {
         wait_until("Sentinel to find the slow replica", || {
-            let replicas = sentinel.run(["SENTINEL", "REPLICAS", service]);
-            let is_linked = |it: &&guard_testkit::Reply| it["master-link-status"] == "ok";
+            let replicas = sentinel.run(["SENTINEL", "REPLICAS", Sentinels::SERVICE]);
+            let is_linked = |it: &&Reply| it["master-link-status"] == "ok";
             replicas.items().iter().filter(is_linked).count() == 2
         });
     }

@@ -39,8 +39,7 @@ fn expect_gate(stage: &Stage, client: &Client) {
     });
     let (origin, real) = (Origin::at(1), keys(300));
     until("the gate to keep junk from the origin", || {
-        let outcomes = client.get_each(&junk[..1], &origin);
-        outcomes[0].outcome() == Outcome::Nothing
+        client.get(&junk[0], &origin).outcome() == Outcome::Nothing
     });
     (client.get_many(&real, &origin)).expect(Outcome::all_at(&real, 1));
 }

@@ -50,7 +50,7 @@ impl Traffic {
         let settings = json!({"timeout_ms": SHORT_TIMEOUT_MS, "wait_ms": 3000});
         let clients = [(); 2].map(|()| stage.open_with(settings.clone()));
         let mut keys = vec!["{t}a".to_owned(), "{t}b".to_owned()];
-        keys.extend(stage.keys_on_first(true, 2));
+        keys.extend(stage.keys_on_first::<2>(true));
         let tag = |origin: Origin, key: &String| origin.tagged(key, &[key]);
         let mut traffic = Self {
             history: Arc::default(),
@@ -204,7 +204,7 @@ fn no_read_is_stale_across_crashes_that_bring_a_snapshot_back(stage: &mut Stage)
 fn no_read_is_stale_across_a_hang(stage: &mut Stage) {
     under(stage, 1, |stage, _| {
         stage.servers.first().pause();
-        thread::sleep(Duration::from_millis(SHORT_TIMEOUT_MS + 500));
+        thread::sleep(SHORT_TIMEOUT + Duration::from_millis(500));
         stage.servers.first().resume();
     });
 }

@@ -1,5 +1,6 @@
 //! Redis refuses writes, and invalidations fail.
 
+use super::outages::wait_for_fills;
 use super::prelude::*;
 
 scenarios! {
@@ -46,7 +47,7 @@ fn a_failed_invalidation_is_reported_hides_the_old_value_and_is_retried(stage: &
 
     stage.servers.refuse_writes(false);
     stage.wait_for_entry("k", "miss");
-    super::outages::wait_for_fills(stage, &client, "k");
+    wait_for_fills(stage, &client, "k");
 }
 
 fn a_failed_invalidation_outlives_an_outage(stage: &mut Stage) {
@@ -88,22 +89,31 @@ fn failed_invalidations_past_the_bound_become_a_purge(stage: &mut Stage) {
             && stage.servers.first().run("GUARD.PEEK elsewhere:k") == "hit 1",
         "the purge took keys that are not the client's entries"
     );
-    super::outages::wait_for_fills(stage, &client, &keys[0]);
+    wait_for_fills(stage, &client, &keys[0]);
 }
 
 fn a_key_that_is_refused_for_good_holds_up_no_other(stage: &mut Stage) {
-    let (client, keys) = (stage.open(), ["before", "list", "after"]);
-    stage.run("RPUSH", "list", "precious");
-    for refused_at_first in [false, true] {
-        stage.cache(&client, &["before", "after"], &Origin::at(1));
-        stage.servers.refuse_writes(refused_at_first);
-        client.invalidate(&keys).fails();
-        stage.servers.refuse_writes(false);
-        stage.wait_for_entry("before", "miss");
-        stage.wait_for_entry("after", "miss");
+    let (reader, sound) = (stage.open(), ["k-before", "k-after"]);
+    let rules = format!("~{} &* +@all", stage.full("k*"));
+    (stage.servers).run(&format!("ACL SETUSER app on >secret {rules}"));
+    let writer = stage.open_with(json!({"username": "app", "password": "secret"}));
+    stage.run("RPUSH", "k-list", "precious");
+    for refused in ["k-list", "forbidden"] {
+        for retried in [false, true] {
+            stage.cache(&reader, &sound, &Origin::at(1));
+            stage.servers.refuse_writes(retried);
+            writer.invalidate(&[sound[0], refused, sound[1]]).fails();
+            stage.servers.refuse_writes(false);
+            sound
+                .iter()
+                .for_each(|key| stage.wait_for_entry(key, "miss"));
+            // Until then a retry could still take what the next round stores.
+            sound
+                .iter()
+                .for_each(|key| wait_for_fills(stage, &writer, key));
+            writer.invalidate(&sound).succeeds();
+        }
     }
-    super::outages::wait_for_fills(stage, &client, "after");
-    client.invalidate(&["after"]).succeeds();
 }
 
 fn an_invalidation_may_be_larger_than_one_command(stage: &mut Stage) {

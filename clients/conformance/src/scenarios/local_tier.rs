@@ -175,7 +175,7 @@ fn a_copy_follows_its_slot(stage: &mut Stage) {
 
 fn a_copy_follows_a_failover(stage: &mut Stage) {
     let client = open(stage);
-    let key = &stage.keys_on_first(true, 1)[0];
+    let [key] = &stage.keys_on_first(true);
     copy(stage, &client, key, &Origin::at(1));
     stage.servers.hand_over();
     expect_tracking(stage, &client, key);

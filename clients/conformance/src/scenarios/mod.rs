@@ -48,7 +48,7 @@ mod waiting;
 
 // The slowest first, so that a run does not end with one of them alone.
 groups! {
-    histories, failover, outages, slow_loads, gates, local_tier, slots, purges, waiting,
+    failover, histories, outages, slow_loads, gates, local_tier, slots, purges, waiting,
     invalidating, batches, nesting, cancelling, throwing, refreshing, reading
 }
 
@@ -56,7 +56,7 @@ groups! {
 mod prelude {
     pub use serde_json::json;
 
-    pub use crate::client::{Client, Outcome, all_end_with, all_give};
+    pub use crate::client::{Call, Client, Outcome, all_end_with, all_give};
     pub use crate::origin::Origin;
     use crate::servers::Layout::{self, Cluster, ClusterWithReplicas, Sentinel, Standalone};
     pub use crate::stage::{Stage, keys};

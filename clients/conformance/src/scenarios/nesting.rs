@@ -38,7 +38,7 @@ fn each_read_says_how_many_loaders_it_is_inside(stage: &mut Stage) {
     list.expect(Outcome::all_at(&["list"], 1));
     client.get("after", &origin).gives(1);
 
-    let commands = monitor.commands();
+    let commands: Vec<_> = (monitor.commands().iter().map(|line| line.to_lowercase())).collect();
     for (key, depth) in [
         ("page", 0),
         ("list", 1),

@@ -1,6 +1,6 @@
 //! Redis is down.
 
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
 use guard_testkit::Server;
 
@@ -23,8 +23,6 @@ scenarios! {
     a_hung_node_affects_only_its_own_keys on CLUSTER;
     a_dead_sentinel_is_no_outage on SENTINEL;
 }
-
-const TIMEOUT: Duration = Duration::from_millis(SHORT_TIMEOUT_MS);
 
 fn open(stage: &Stage, cap: u64) -> Client {
     let settings = json!({"timeout_ms": SHORT_TIMEOUT_MS, "outage_loads": cap, "hold_ms": HOUR_MS});
@@ -56,7 +54,7 @@ pub fn wait_for_fills(stage: &Stage, client: &Client, key: &str) {
 fn expect_answers_without_the_server(client: &Client) {
     let (origin, keys) = (Origin::at(2), keys(20));
     let (read, write) = (client.get("k", &origin), client.invalidate(&["other"]));
-    within(TIMEOUT, "a read and an invalidation to end", || {
+    within(SHORT_TIMEOUT, "a read and an invalidation to end", || {
         read.has_ended() && write.has_ended()
     });
     read.gives(2);
@@ -65,7 +63,7 @@ fn expect_answers_without_the_server(client: &Client) {
     for key in &keys {
         client.get(key, &origin).gives(2);
         assert!(
-            start.elapsed() < TIMEOUT * 3 + SLACK,
+            start.elapsed() < SHORT_TIMEOUT * 3 + SLACK,
             "each read sits out the timeout, though the server is known to be down"
         );
     }
@@ -178,7 +176,7 @@ fn expect_waiters_to_move_on(stage: &mut Stage, fault: fn(&mut Server)) {
     let calls = client.herd(10, "k", &Origin::at(1));
     stage.wait_for_waiters(10);
     fault(stage.servers.first());
-    within(TIMEOUT + NOTICE, "the waiters to be answered", || {
+    within(SHORT_TIMEOUT + NOTICE, "the waiters to be answered", || {
         calls.iter().all(|call| call.has_ended())
     });
     all_give(&calls, 1);
@@ -214,7 +212,10 @@ fn a_closed_connection_is_no_outage(stage: &mut Stage) {
 #[track_caller]
 fn expect_other_nodes_to_carry_on(stage: &mut Stage, fault: fn(&mut Server)) {
     let (client, origin) = (open(stage, 8), Origin::at(1));
-    let (lost, spared) = (stage.keys_on_first(true, 4), stage.keys_on_first(false, 8));
+    let (lost, spared) = (
+        stage.keys_on_first::<4>(true),
+        stage.keys_on_first::<4>(false),
+    );
     let both = [lost.clone(), spared.clone()].concat();
     stage.cache(&client, &both, &origin);
     fault(stage.servers.first());

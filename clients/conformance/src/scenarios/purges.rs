@@ -15,6 +15,7 @@ scenarios! {
     clearing_takes_the_clients_entries_and_nothing_else on ALL;
     clearing_needs_access_to_the_prefix_alone on STANDALONE;
     a_failed_purge_is_reported_and_retried on STANDALONE_AND_CLUSTER;
+    a_failed_clearing_hides_the_old_values on STANDALONE;
     a_purge_is_sent_again_once_every_node_has_it on CLUSTER;
     a_purge_finds_entries_while_their_slot_moves on CLUSTER;
 }
@@ -26,7 +27,7 @@ pub fn all_tagged(keys: &[impl AsRef<str>]) -> Origin {
 }
 
 /// Both ways to purge what [`all_tagged`] gives.
-pub const PURGES: [fn(&Client) -> crate::client::Call; 2] = [|it| it.purge(&["t"]), Client::clear];
+pub const PURGES: [fn(&Client) -> Call; 2] = [|it| it.purge(&["t"]), Client::clear];
 
 fn a_tag_purges_the_entries_that_carry_it_and_no_others(stage: &mut Stage) {
     let (client, keys) = (stage.open(), keys(12));
@@ -161,16 +162,23 @@ fn a_failed_purge_is_reported_and_retried(stage: &mut Stage) {
     }
 }
 
+fn a_failed_clearing_hides_the_old_values(stage: &mut Stage) {
+    let client = stage.open();
+    stage.cache(&client, &["k"], &Origin::at(1));
+    stage.servers.refuse_writes(true);
+    client.clear().fails();
+    client.get("k", &Origin::at(2)).gives(2);
+}
+
 /// A page on one node may meanwhile have been built from an old list on another.
 fn a_purge_is_sent_again_once_every_node_has_it(stage: &mut Stage) {
     let (purger, reader) = (stage.open(), stage.open());
-    let (pages, late) = (stage.keys_on_first(false, 6), &stage.servers.all()[0]);
+    let (pages, late) = (stage.keys_on_first::<6>(false), &stage.servers.all()[0]);
     for purge in PURGES {
         late.ok("CLIENT PAUSE 60000 WRITE");
         let purging = purge(&purger);
         until("the purge to reach the paused node", || {
-            let list = late.run("CLIENT LIST").to_string().to_lowercase();
-            (list.lines()).any(|line| line.contains("cmd=guard.purge") && line.contains("flags=b"))
+            !stage.servers.blocked_in("guard.purge").is_empty()
         });
         let origin = all_tagged(&pages);
         until("the pages to be stored", || {

@@ -2,11 +2,13 @@
 
 use super::outages::wait_for_fills;
 use super::prelude::*;
+use crate::servers::Monitor;
 
 scenarios! {
     keys_go_straight_to_their_nodes on CLUSTER;
     loads_stay_guarded_while_a_slot_moves on CLUSTER;
     waiters_follow_their_slot on CLUSTER;
+    waiters_that_stay_keep_a_listener_when_its_keys_slot_moves on CLUSTER;
     invalidations_find_their_keys_while_a_slot_moves on CLUSTER;
 }
 
@@ -74,17 +76,33 @@ fn waiters_follow_their_slot(stage: &mut Stage) {
     stage.servers.cluster().move_slot(slot, to);
     origin.release();
     all_give(&calls, 1);
+}
 
-    // The key that the client listened by may have gone with the slot.
-    let (origin, keys) = (Origin::at(2).held(), keys(12));
-    let mut calls = client.get_each(&keys, &origin);
-    origin.wait_for_loads(12);
-    calls.extend(client.get_each(&keys, &origin));
-    until("the callers to wait", || {
-        stage.servers.total("guard_waiters") >= 12
+fn waiters_that_stay_keep_a_listener_when_its_keys_slot_moves(stage: &mut Stage) {
+    let (client, cluster, keys) = (stage.open(), stage.servers.cluster(), keys(30));
+    let tokens: Vec<_> = keys.iter().map(|key| stage.lease(key)).collect();
+    let mut monitor = Monitor::of(&cluster.nodes[0]);
+    let calls = client.get_each(&keys, &Origin::at(1));
+    let mut routing_key = None;
+    until("GUARD.LISTEN with a WAIT", || {
+        let is_listen = |line: &String| {
+            line.to_lowercase().starts_with("guard.listen") && !line.ends_with(" 0")
+        };
+        let listen = monitor.commands().into_iter().find(is_listen);
+        routing_key = listen.and_then(|line| Some(line.split(' ').nth(1)?.to_owned()));
+        routing_key.is_some()
     });
-    origin.release();
-    all_give(&calls, 2);
+    cluster.move_slot(cluster.slot(&routing_key.unwrap_or_default()), 1);
+
+    // Long enough for the LISTEN that was under way to end.
+    throughout(1500, "the rest to wait", || {
+        !calls.iter().all(Call::has_ended)
+    });
+    super::waiting::expect_listeners(stage);
+    for (key, token) in keys.iter().zip(tokens) {
+        stage.run("GUARD.RELEASE", key, &token);
+    }
+    all_give(&calls, 1);
 }
 
 fn invalidations_find_their_keys_while_a_slot_moves(stage: &mut Stage) {

@@ -1,7 +1,6 @@
 //! Its loader throws.
 
 use super::prelude::*;
-use crate::client::Call;
 
 scenarios! {
     a_failure_of_the_origin_fails_the_waiters_at_once on STANDALONE;

@@ -40,14 +40,7 @@ fn one_blocked_connection_to_each_primary_serves_all_callers(stage: &mut Stage) 
     calls.extend((0..3).flat_map(|_| client.get_each(&keys, &origin)));
     stage.wait_for_waiters(300);
 
-    until(
-        "a connection blocked in GUARD.LISTEN on each primary",
-        || {
-            let listens = |line: &&String| line.contains("flags=b");
-            let listeners = stage.servers.connections_with("cmd=guard.listen");
-            listeners.iter().filter(listens).count() >= primaries
-        },
-    );
+    expect_listeners(stage);
     let blocked = (stage.servers.total("blocked_clients")).saturating_sub(blocked);
     assert!(
         blocked <= 2 * primaries as u64,
@@ -58,6 +51,20 @@ fn one_blocked_connection_to_each_primary_serves_all_callers(stage: &mut Stage) 
     assert!(added < 100, "300 waiters took {added} more connections");
     origin.release();
     all_give(&calls[1..], 1);
+}
+
+#[track_caller]
+pub fn expect_listeners(stage: &Stage) {
+    for primary in stage.servers.primaries() {
+        let address = format!("laddr={} ", primary.address());
+        until(
+            "a connection blocked in GUARD.LISTEN on each primary",
+            || {
+                let listeners = stage.servers.blocked_in("guard.listen");
+                listeners.iter().any(|line| line.contains(&address))
+            },
+        );
+    }
 }
 
 fn waiters_do_not_poll(stage: &mut Stage) {
@@ -80,15 +87,19 @@ fn a_value_crosses_the_network_once_for_all_waiters(stage: &mut Stage) {
     const SIZE: u64 = 100_000;
     // Digits that no codec compresses away.
     let noise = (0..SIZE / 10).map(|n| format!("{:010}", n.wrapping_mul(n << 20 | 7919) as u32));
-    let origin = Origin::at(1).padded(noise.collect::<String>()).held();
-    let calls = stage.open().herd(41, "k", &origin);
-    stage.wait_for_waiters(40);
-    let before = stage.servers.total("total_net_output_bytes");
-    origin.release();
-    all_give(&calls, 1);
-    // A read that is being repeated just then gets a copy of its own, and so may all of them.
-    let copies = (stage.servers.total("total_net_output_bytes") - before) / SIZE;
-    assert!(copies < 20, "40 waiters were sent {copies} copies");
+    let (client, noise) = (stage.open(), noise.collect::<String>());
+    let copies_sent = |key: &String| {
+        let origin = Origin::at(1).padded(&noise).held();
+        let calls = client.herd(21, key, &origin);
+        stage.wait_for_waiters(20);
+        let before = stage.servers.total("total_net_output_bytes");
+        origin.release();
+        all_give(&calls, 1);
+        (stage.servers.total("total_net_output_bytes") - before) / SIZE
+    };
+    // A read that is being repeated just as the fill comes gets a copy of its own.
+    let copies = keys(5).iter().map(copies_sent).min().unwrap_or_default();
+    assert!(copies <= 1, "20 waiters were sent {copies} copies at best");
 }
 
 fn a_wait_may_outlast_the_drivers_timeout(stage: &mut Stage) {
@@ -98,8 +109,7 @@ fn a_wait_may_outlast_the_drivers_timeout(stage: &mut Stage) {
     stage.wait_for_waiters(1);
     let mut listener = None;
     until("a connection in GUARD.LISTEN", || {
-        let lines = stage.servers.connections_with("cmd=guard.listen");
-        let line = lines.iter().find(|line| line.contains("flags=b"));
+        let line = stage.servers.blocked_in("guard.listen").pop();
         listener = line.and_then(|line| Some(line.split(' ').nth(1)?.to_owned()));
         listener.is_some()
     });
@@ -132,7 +142,7 @@ fn hung_keys_hold_up_no_other_key(stage: &mut Stage) {
 
 /// A load of `k` at version 1 and one at version 2, with an invalidation between them. Each has a
 /// waiter, and both waiters are in one process.
-fn two_flights(stage: &Stage) -> [(Origin, crate::client::Call); 2] {
+fn two_flights(stage: &Stage) -> [(Origin, Call); 2] {
     let (holder, client) = (stage.open(), stage.open());
     [1, 2].map(|version| {
         let origin = Origin::at(version).held();
