@@ -148,7 +148,13 @@ impl Stage {
     /// Waits until this many callers wait in the servers, each with a read of its own.
     #[track_caller]
     pub fn wait_for_waiters(&self, callers: u64) {
-        self.wait_for("guard_waiters", callers);
+        let waiters = || self.servers.total("guard_waiters");
+        assert!(
+            holds_within(PATIENCE, || waiters() == callers),
+            "expected {callers} callers to wait in the server, each with a read and a ticket of \
+             its own, but INFO has guard_waiters:{}",
+            waiters()
+        );
     }
 
     /// Keys that the first server starts out with, or else keys that it does not.
