@@ -51,7 +51,10 @@ pub fn wait_for_fills(stage: &Stage, client: &Client, key: &str) {
 }
 
 #[track_caller]
-fn expect_answers_without_the_server(client: &Client) {
+fn expect_answers_despite(stage: &mut Stage, fault: fn(&mut Server)) -> Client {
+    let client = open(stage, 8);
+    stage.cache(&client, &["before"], &Origin::at(1));
+    fault(stage.servers.first());
     let (origin, keys) = (Origin::at(2), keys(20));
     let (read, write) = (client.get("k", &origin), client.invalidate(&["other"]));
     within(SHORT_TIMEOUT, "a read and an invalidation to end", || {
@@ -68,22 +71,17 @@ fn expect_answers_without_the_server(client: &Client) {
         );
     }
     (client.get_many(&keys, &origin)).expect(Outcome::all_at(&keys, 2));
+    client
 }
 
 fn a_dead_server_is_answered_for_within_the_timeout_and_then_rejoined(stage: &mut Stage) {
-    let client = open(stage, 8);
-    stage.cache(&client, &["before"], &Origin::at(1));
-    stage.servers.first().kill();
-    expect_answers_without_the_server(&client);
+    let client = expect_answers_despite(stage, Server::kill);
     stage.servers.first().restart();
     wait_for_fills(stage, &client, "k");
 }
 
 fn a_hung_server_is_answered_for_within_the_timeout_and_then_rejoined(stage: &mut Stage) {
-    let client = open(stage, 8);
-    stage.cache(&client, &["before"], &Origin::at(1));
-    stage.servers.first().pause();
-    expect_answers_without_the_server(&client);
+    let client = expect_answers_despite(stage, Server::pause);
     stage.servers.first().resume();
     wait_for_fills(stage, &client, "after");
     // The server has now answered the reads that timed out, with leases that nobody holds.

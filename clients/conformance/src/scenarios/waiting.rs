@@ -67,13 +67,20 @@ pub fn expect_listeners(stage: &Stage) {
     }
 }
 
-fn waiters_do_not_poll(stage: &mut Stage) {
-    let (client, origin, keys) = (stage.open(), Origin::at(1), keys(50));
+/// Has a caller wait for each of 50 keys whose loads never end.
+#[track_caller]
+fn stuck_callers(stage: &Stage, client: &Client) -> Vec<Call> {
+    let keys = keys(50);
     for key in &keys {
         stage.lease(key);
     }
-    let calls = client.get_each(&keys, &origin);
+    let calls = client.get_each(&keys, &Origin::at(0));
     stage.wait_for_waiters(50);
+    calls
+}
+
+fn waiters_do_not_poll(stage: &mut Stage) {
+    let calls = stuck_callers(stage, &stage.open());
     let reads = || stage.servers.calls("guard.get") + stage.servers.calls("guard.mget");
     let (start, before) = (Instant::now(), reads());
     throughout(2000, "each waiter to repeat its read once a second", || {
@@ -123,13 +130,8 @@ fn a_wait_may_outlast_the_drivers_timeout(stage: &mut Stage) {
 }
 
 fn hung_keys_hold_up_no_other_key(stage: &mut Stage) {
-    let (client, origin, hung) = (stage.open(), Origin::at(1), keys(50));
-    for key in &hung {
-        stage.lease(key);
-    }
-    let stuck = client.get_each(&hung, &origin);
-    stage.wait_for_waiters(50);
-
+    let (client, origin) = (stage.open(), Origin::at(1));
+    let stuck = stuck_callers(stage, &client);
     client.get("other", &origin).gives(1);
     client.invalidate(&["other"]).succeeds();
     let slow = Origin::at(2).held();
