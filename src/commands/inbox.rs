@@ -27,7 +27,9 @@ pub struct Listeners {
 impl Listeners {
     pub fn wake(&mut self, engine: &mut Engine) {
         while let Some(client) = engine.next_woken() {
-            self.blocked.remove(&client).map(reply_soon);
+            if let Some(listener) = self.blocked.remove(&client) {
+                reply_soon(listener);
+            }
         }
     }
 

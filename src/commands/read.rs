@@ -203,8 +203,8 @@ impl Guard {
     /// Answers a repeat of a read that waits, or a hit.
     #[inline(always)]
     fn known(&mut self, server: &Server, lookup: &Lookup, asking: &Asking) -> Option<Read> {
-        if asking.inbox.is_some()
-            && self.engine.has_tickets()
+        if let Some(Inbox { name, ticket }) = asking.inbox
+            && self.engine.may_be_repeat(name, ticket)
             && let Some(read) = self.repeat(server, lookup, asking)
         {
             return Some(read);

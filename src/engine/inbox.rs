@@ -61,10 +61,10 @@ impl Engine {
         self.node
     }
 
-    /// While this is false, no read is a repeat.
+    /// False for nearly every read that is no repeat, and quick to ask.
     #[inline]
-    pub fn has_tickets(&self) -> bool {
-        self.flights.inboxes().tickets() > 0
+    pub fn may_be_repeat(&self, inbox: &[u8], ticket: &[u8]) -> bool {
+        self.flights.inboxes().may_have(inbox, ticket)
     }
 
     /// Answers a read that has been sent before with this ticket. `None` leaves it to be answered

@@ -13,6 +13,7 @@ mod floods;
 mod format;
 mod history;
 mod hostile;
+mod inbox;
 mod memory;
 mod renamed;
 mod replicas;

@@ -100,6 +100,31 @@ fn an_unknown_option_is_named_beside_the_valid_ones() {
 }
 
 #[test]
+fn a_bad_inbox_or_listen() {
+    let long = "x".repeat(129);
+    assert_refused([
+        "GUARD.GET k INBOX box t => INBOX WAIT",
+        "GUARD.GET k WAIT 1s INBOX => INBOX value",
+        "GUARD.GET k WAIT 1s INBOX box => INBOX ticket",
+        r#"GUARD.GET k WAIT 1s INBOX "" t => name empty"#,
+        r#"GUARD.GET value WAIT 1s INBOX box "" => ticket empty"#,
+        &format!("GUARD.GET k WAIT 1s INBOX {long} t => name 128"),
+        &format!("GUARD.MGET 1 k WAIT 1s INBOX box {long} => ticket 128"),
+        "GUARD.GET k WAIT 1s INBOX box t INBOX box u => INBOX repeated",
+        "GUARD.MGET 1 new WAIT 1s => WAIT INBOX",
+        "GUARD.LISTEN => listen arguments",
+        "GUARD.LISTEN k => name missing",
+        "GUARD.LISTEN k box => WAIT missing",
+        "GUARD.LISTEN k box WAIT => WAIT value",
+        "GUARD.LISTEN k box WAIT 5 => WAIT 5",
+        "GUARD.LISTEN k box WAIT 61m => WAIT 1h",
+        "GUARD.LISTEN k box WAIT 1s BIND => BIND WAIT",
+        r#"GUARD.LISTEN k "" WAIT 1s => name empty"#,
+        &format!("GUARD.LISTEN k {long} WAIT 1s => name 128"),
+    ]);
+}
+
+#[test]
 fn a_repeated_option() {
     assert_refused([
         "GUARD.GET new WAIT 1s wait 1s => WAIT",

@@ -84,6 +84,12 @@ impl Client {
         reply.token()
     }
 
+    /// Listens until there are answers.
+    #[track_caller]
+    pub fn listen(&self, inbox: &str) -> Reply {
+        self.run(format!("GUARD.LISTEN k {inbox} WAIT 1h"))[1].clone()
+    }
+
     /// Asks until a lease is given.
     pub fn next_lease(&self, key: &str) -> String {
         wait_for_some("a lease", || {
@@ -273,6 +279,24 @@ impl Guard {
         let waiters = self.info("guard_waiters");
         client.send(long_read(key) + " WAIT 1h");
         wait_until("the reader blocks", || self.info("guard_waiters") > waiters);
+    }
+
+    /// Leaves a ticket in an inbox, for a key which options may follow.
+    #[track_caller]
+    pub fn ticket(&self, key: &str, inbox: &str, ticket: impl Display) {
+        let reply = self.run(long_read(key) + &format!(" WAIT 1h INBOX {inbox} {ticket}"));
+        assert_eq!(reply[0], "wait", "{reply}");
+    }
+
+    /// A new connection, blocked in `LISTEN`.
+    #[track_caller]
+    pub fn listener(&self, inbox: &str) -> Client {
+        let (client, listeners) = (self.connect(), self.info("guard_listeners"));
+        client.send(format!("GUARD.LISTEN k {inbox} WAIT 1h"));
+        wait_until("the listener blocks", || {
+            self.info("guard_listeners") > listeners
+        });
+        client
     }
 
     /// Redis has ACL categories for module commands from 7.2 on.

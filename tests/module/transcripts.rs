@@ -2,7 +2,7 @@
 //!
 //! A line that starts with `A> ` or `B> ` is typed at that terminal, and the lines under it are
 //! what it prints. A command with nothing under it blocks, and its reply follows a later `B> …`.
-//! Tokens and build ids stand for the real ones. Retry hints and redis-cli's timings may differ.
+//! Tokens, nodes and build ids stand for the real ones. Retry hints and redis-cli's timings may differ.
 
 use std::collections::HashMap;
 use std::fs;
@@ -83,13 +83,13 @@ fn replay(name: &str, transcript: &str) -> usize {
     for (line, expected) in steps {
         let (step, [terminal, command]) = line.extract();
         let terminal = terminals.get_mut(terminal).expect("a terminal");
-        let waiters = guard.info("guard_waiters");
+        let blocked = guard.info("blocked_clients");
         if command != "…" {
             terminal
                 .enter(&id.replace_all(command, |shown: &Captures| real_ids[&shown[0]].clone()));
         }
         if expected.trim().is_empty() {
-            wait_until(step, || guard.info("guard_waiters") > waiters);
+            wait_until(step, || guard.info("blocked_clients") > blocked);
             continue;
         }
         let printed = terminal.reply();

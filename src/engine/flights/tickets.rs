@@ -51,6 +51,7 @@ impl Flights {
             SlipState::Waiting(ticket, _) if is_cached => self.cancel(cx, ticket),
             // With a listener, its answer is on the way, in one copy for all.
             SlipState::Unread if is_cached && !self.inboxes().is_attended(at) => {}
+            SlipState::Sent(to) if !self.inboxes().is_listener(at, to) => {}
             SlipState::Leased(..) if is_cached => {}
             // The connection that it was sent to has closed or gone quiet, and may have lost it.
             SlipState::Leased(token, to) if !self.inboxes().is_listener(at, to) => {
@@ -162,13 +163,12 @@ impl Flights {
         let id = self.waiting.tickets.get(&ticket)?.flight;
         let flight = self.get(id)?;
         let is_next = match flight.waiters.first(0) {
-            Some(first) => first.ticket == ticket,
+            Some(first) => {
+                first.ticket == ticket && matches!(self.stage(id), Some(Stage::Queued { .. }))
+            }
             None => flight.holder.is_none() && self.rests_until(cx, flight) <= cx.now.steady,
         };
-        let is_queued = matches!(self.stage(id), Some(Stage::Queued { .. }));
-        (is_next && (is_queued || flight.waiters.first(0).is_none()))
-            .then_some(id)
-            .filter(|_| cx.policies[flight.policy].lane_of(load).is_some())
+        (is_next && cx.policies[flight.policy].lane_of(load).is_some()).then_some(id)
     }
 
     /// Makes a connection the holder of a ticket's lease.
@@ -210,12 +210,8 @@ impl Visit<'_, '_> {
     /// Files a new waiter in its inbox.
     pub fn address(&mut self, waiter: &mut Waiter, call: Call, request: &Request) {
         let rules = self.policy().rules();
-        let room = match (rules.max_loads, rules.rate) {
-            (Some(max_loads), _) => LINE.max(2 * max_loads) as usize,
-            (None, Some(rate)) => LINE.max(rate) as usize,
-            (None, None) => usize::MAX,
-        };
-        let queues = self.lacks_loader().then_some(room);
+        let budget = rules.max_loads.map(|loads| 2 * loads).or(rules.rate);
+        let queues = (self.lacks_loader(), budget.map(|it| it.max(LINE) as usize));
         let (address, role) = (self.waiting.inboxes).add(call, request, waiter.ticket, queues);
         waiter.address = Some(address);
         waiter.aside = (role == Role::Aside).then_some(Aside::LineIsFull);

@@ -13,8 +13,6 @@ use crate::engine::{
 
 /// Of each kind, in one tick.
 const STEPS: usize = 400;
-/// So many waits in inboxes end for the work of one that has a connection to write to.
-const TICKETS_PER_WAIT: usize = 8;
 
 /// What is to happen at the head of a policy's queue.
 enum Next {
@@ -25,16 +23,18 @@ enum Next {
 }
 
 impl Flights {
-    /// Ends up to `waits` that are due, and does some of the rest.
+    /// Ends up to `waits` of blocked readers that are due, and does some of the rest.
     pub fn tick(&mut self, cx: &mut Context, keys: &mut dyn Keyspace, waits: usize) {
         let now = cx.now.steady;
-        let mut work = 0;
-        while work < waits * TICKETS_PER_WAIT
-            && let Some((&ticket, seat)) = self.waiting.tickets.first_key_value()
-            && ticket.deadline <= now
-        {
-            work += if seat.is_blocked { TICKETS_PER_WAIT } else { 1 };
-            self.time_out(cx, ticket);
+        let mut blocked = 0;
+        for _ in 0..waits + 2 * STEPS {
+            match self.waiting.tickets.first_key_value() {
+                Some((&ticket, seat)) if ticket.deadline <= now && blocked < waits => {
+                    blocked += usize::from(seat.is_blocked);
+                    self.time_out(cx, ticket);
+                }
+                _ => break,
+            }
         }
         self.regroup_some(cx);
         self.lapse_overdue(cx, STEPS);

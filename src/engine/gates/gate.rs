@@ -6,7 +6,7 @@
 use super::{audit::Audits, filter::Filter};
 use crate::engine::{
     slots::{SLOTS, SlotSet, slot_of},
-    time::{MINUTE, Ms},
+    time::{MINUTE, Ms, SECOND},
 };
 
 /// A build that gets no id for this long is taken for dead.
@@ -57,6 +57,7 @@ pub struct Build {
     pub(super) ttl: Ms,
     /// It expires by then, whatever its TTL.
     pub(super) trusted_until: Ms,
+    pub(super) begun_at: Ms,
     /// When it times out or, once sealed, expires.
     pub ends_at: Ms,
 }
@@ -74,6 +75,8 @@ pub struct Gate {
     /// Why nothing is sealed, when nothing is.
     pub reason: OpenReason,
     pub audits: Audits,
+    /// No build is due before this.
+    rests_until: Ms,
 }
 
 impl Gate {
@@ -120,7 +123,24 @@ impl Gate {
             let is_expiring = build.ends_at <= now + build.ttl / 4 && build.ends_at < trusted_until;
             is_expiring || judged.is_some_and(|(judged, settled)| !judged.covers(settled))
         };
-        self.building.is_none() && self.sealed.as_ref().is_none_or(is_wanting)
+        self.building.is_none()
+            && self.rests_until <= now
+            && self.sealed.as_ref().is_none_or(is_wanting)
+    }
+
+    /// Its builder is at work. A gate that keeps opening must not keep the origin scanning, so a
+    /// slow build is followed by as long a rest, though no longer than it takes to count as dead.
+    pub(super) fn heard_from(&mut self, build: u64, now: Ms) {
+        if let Some(building) = self.building.as_mut().filter(|it| it.id == build) {
+            building.ends_at = now + BUILD_TIMEOUT;
+            let took = now - building.begun_at;
+            self.rests_until = now
+                + if took < SECOND {
+                    0
+                } else {
+                    took.min(BUILD_TIMEOUT)
+                };
+        }
     }
 
     /// Its first build came to nothing.

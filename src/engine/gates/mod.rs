@@ -199,6 +199,7 @@ impl Gates {
             slots: slots.cloned().map(Box::new),
             ttl,
             trusted_until: self.trusted_until(now),
+            begun_at: now,
             ends_at: now + BUILD_TIMEOUT,
         };
         self.is_allocating |= build.filter.bytes_to_come() > 0;
@@ -217,9 +218,7 @@ impl Gates {
     ) -> Result<u64, GateError> {
         let ids_known = |gates: &mut Self| {
             let gate = gates.named(prefix).ok_or(GateError::NoBuild)?;
-            if let Some(building) = gate.building.as_mut().filter(|other| other.id == build) {
-                building.ends_at = now + BUILD_TIMEOUT;
-            }
+            gate.heard_from(build, now);
             let ours = gate.builds().find(|other| other.id == build);
             ours.map(|ours| ours.filter.ids()).ok_or(GateError::NoBuild)
         };
@@ -238,6 +237,7 @@ impl Gates {
     }
 
     pub fn seal(&mut self, prefix: Key, build: u64, now: Ms) -> Result<(), GateError> {
+        (self.named(prefix).ok_or(GateError::NoBuild)?).heard_from(build, now);
         let (gate, mut build) = self.take_build(prefix, build)?;
         build.ends_at = build.trusted_until.min(now + build.ttl);
         let previous = gate.sealed.replace(build);

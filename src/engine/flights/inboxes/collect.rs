@@ -4,7 +4,10 @@ use std::rc::Rc;
 
 use foldhash::HashMap;
 
-use super::{Inboxes, inbox::Offer};
+use super::{
+    InboxId, Inboxes,
+    inbox::{Offer, SlipId, SlipState},
+};
 use crate::engine::{
     answer::Answer,
     ids::ClientId,
@@ -16,6 +19,9 @@ use crate::engine::{
 pub const MAX_BYTES: usize = 4 << 20;
 const MAX_TICKETS: usize = 16_384;
 const MAX_KEYS: usize = 4096;
+/// From this size, a copy for each of a crowd's repeats is worth avoiding, for so long.
+const LARGE: usize = 16 << 10;
+const ON_ITS_WAY: Ms = 500;
 
 impl Inboxes {
     /// The caller must move the slip on from `Offered`.
@@ -49,12 +55,14 @@ impl Inboxes {
             if !may_read(&letter.key) {
                 (letter.answer, letter.value) = (Answer::ASK_AGAIN, None);
             }
+            let is_large = letter.value.as_ref().is_some_and(|it| it.len() >= LARGE);
             let mut lists = [None; 2];
             for &slip in &letter.slips {
-                let Some(slip) = self.take_unread(id, slip) else {
+                let sent = is_large.then_some((listener, now + ON_ITS_WAY));
+                let Some((text, with_ttl)) = self.read_slip(id, slip, sent) else {
                     continue;
                 };
-                let with_ttl = slip.with_ttl && letter.answer == Answer::Hit;
+                let with_ttl = with_ttl && letter.answer == Answer::Hit;
                 let position = *lists[usize::from(with_ttl)].get_or_insert_with(|| {
                     let value = letter.value.as_ref().map(Rc::as_ptr);
                     let same = (
@@ -76,10 +84,29 @@ impl Inboxes {
                         notices.len() - 1
                     })
                 });
-                notices[position].tickets.push(slip.text);
+                notices[position].tickets.push(text);
             }
         }
         self.all[id].shrink();
         self.has_replied(listener, now);
+    }
+
+    /// Ends an unread slip, or keeps it as `sent` to a listener until a time. Gives its ticket,
+    /// and whether that asked for `WITHTTL`.
+    fn read_slip(
+        &mut self,
+        id: InboxId,
+        slip: SlipId,
+        sent: Option<(ClientId, Ms)>,
+    ) -> Option<(TicketText, bool)> {
+        let Some((listener, until)) = sent else {
+            let slip = self.take_slip_if(id, slip, |state| state == SlipState::Unread)?;
+            return Some((slip.text, slip.with_ttl));
+        };
+        let inbox = &mut *self.all[id];
+        let kept = (inbox.slips.get_mut(&slip)).filter(|it| it.state == SlipState::Unread)?;
+        kept.state = SlipState::Sent(listener);
+        inbox.sent.push_back((until, slip));
+        Some((kept.text.clone(), kept.with_ttl))
     }
 }

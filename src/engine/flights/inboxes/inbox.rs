@@ -1,12 +1,13 @@
 //! One inbox: a slip for each ticket and key, the answers that nobody has read, and its lines.
 
 use std::{
-    collections::{BTreeMap, HashMap, VecDeque, hash_map::Entry},
+    collections::{BTreeMap, HashMap, VecDeque},
     rc::Rc,
 };
 
 use foldhash::fast::FixedState;
 
+use super::sieve::Cell;
 use crate::engine::{
     answer::{Answer, Ticket, Token},
     flights::flight::Waiter,
@@ -26,6 +27,7 @@ pub struct Slip {
     /// The connection that asked, whose share the slip's bytes are.
     pub asker: ClientId,
     pub bytes: usize,
+    pub cell: Cell,
     pub line: LineId,
     pub state: SlipState,
 }
@@ -35,6 +37,9 @@ pub enum SlipState {
     Waiting(Ticket, Role),
     /// Its answer is in a letter.
     Unread,
+    /// A large value was sent to this connection a moment ago. A repeat that crossed it on the way
+    /// needs no copy of its own.
+    Sent(ClientId),
     /// Its lease is in an offer.
     Offered,
     /// Its lease was sent to this connection. The slip stays for as long as that is live, so that a
@@ -56,10 +61,25 @@ pub enum Role {
 /// budget's queue at once, or one process could put everyone else behind a million keys.
 #[derive(Default)]
 pub struct Line {
-    pub room: usize,
-    pub queued: usize,
+    /// `None` without a budget.
+    room: Option<usize>,
+    queued: usize,
     /// In the order asked.
     pub aside: BTreeMap<u64, Ticket>,
+}
+
+impl Line {
+    pub fn admit(&mut self, room: Option<usize>) -> Role {
+        self.room = room;
+        match self.is_full() || !self.aside.is_empty() {
+            true => Role::Aside,
+            false => Role::Queues,
+        }
+    }
+
+    fn is_full(&self) -> bool {
+        self.room.is_some_and(|room| self.queued >= room)
+    }
 }
 
 /// An answer other than a lease.
@@ -97,6 +117,8 @@ pub struct Inbox {
     pub letters: VecDeque<Letter>,
     pub letter_bytes: usize,
     pub offers: VecDeque<Offer>,
+    /// Slips that were `Sent`, and when to forget them.
+    pub sent: VecDeque<(Ms, SlipId)>,
     pub lines: BTreeMap<LineId, Line>,
     /// Newest last. Those between two calls count too.
     pub listeners: Vec<ClientId>,
@@ -123,7 +145,7 @@ impl Inbox {
 
     /// A ticket that stands aside, and may now step in.
     pub fn next_to_step_in(&self) -> Option<Ticket> {
-        let lines = self.lines.values().filter(|line| line.queued < line.room);
+        let lines = self.lines.values().filter(|line| !line.is_full());
         let mut firsts = lines.filter_map(|line| line.aside.values().next());
         self.is_attended().then(|| firsts.next().copied())?
     }
@@ -132,7 +154,13 @@ impl Inbox {
     pub fn next_due(&self) -> Option<Ms> {
         match self.next_to_step_in().is_some() || !self.is_attended() && !self.offers.is_empty() {
             true => Some(0),
-            false => self.letters.front().map(|letter| letter.expires_at),
+            false => (self
+                .letters
+                .front()
+                .map(|letter| letter.expires_at)
+                .into_iter())
+            .chain(self.sent.front().map(|&(until, _)| until))
+            .min(),
         }
     }
 
@@ -142,31 +170,24 @@ impl Inbox {
             return;
         };
         let old = std::mem::replace(&mut slip.state, state);
-        for (state, enters) in [(state, true), (old, false)] {
-            let SlipState::Waiting(ticket, role @ (Role::Queues | Role::Aside)) = state else {
-                continue;
-            };
-            let line = self.lines.entry(slip.line).or_insert_with(|| Line {
-                room: usize::MAX,
-                ..Line::default()
-            });
-            match (role, enters) {
-                (Role::Aside, true) => _ = line.aside.insert(ticket.serial, ticket),
-                (Role::Aside, false) => _ = line.aside.remove(&ticket.serial),
-                (_, true) => line.queued += 1,
-                (_, false) => line.queued -= 1,
-            }
-            if line.queued == 0 && line.aside.is_empty() {
-                self.lines.remove(&slip.line);
-            }
+        let is_in_line =
+            |state| matches!(state, SlipState::Waiting(_, role) if role != Role::Joins);
+        if !is_in_line(old) && !is_in_line(state) {
+            return;
         }
-    }
-
-    /// `None` if a repeat of the read has been answered meanwhile.
-    pub fn take_unread(&mut self, id: SlipId) -> Option<Box<Slip>> {
-        match self.slips.entry(id) {
-            Entry::Occupied(slip) if slip.get().state == SlipState::Unread => Some(slip.remove()),
-            _ => None,
+        let line = self.lines.entry(slip.line).or_default();
+        match old {
+            SlipState::Waiting(ticket, Role::Aside) => _ = line.aside.remove(&ticket.serial),
+            SlipState::Waiting(_, Role::Queues) => line.queued -= 1,
+            _ => {}
+        }
+        match state {
+            SlipState::Waiting(ticket, Role::Aside) => _ = line.aside.insert(ticket.serial, ticket),
+            SlipState::Waiting(_, Role::Queues) => line.queued += 1,
+            _ => {}
+        }
+        if line.queued == 0 && line.aside.is_empty() {
+            self.lines.remove(&slip.line);
         }
     }
 
@@ -180,6 +201,9 @@ impl Inbox {
         }
         if self.offers.is_empty() {
             self.offers.shrink_to_fit();
+        }
+        if self.sent.is_empty() {
+            self.sent.shrink_to_fit();
         }
     }
 }

@@ -7,8 +7,12 @@ mod collect;
 mod inbox;
 mod listeners;
 mod shares;
+mod sieve;
 
-use std::{collections::BTreeMap, rc::Rc};
+use std::{
+    collections::{BTreeMap, hash_map::Entry},
+    rc::Rc,
+};
 
 use slab::Slab;
 use smallvec::SmallVec;
@@ -19,6 +23,7 @@ use self::{
     inbox::{Inbox, Letter, Slip, SlipId},
     listeners::Listener,
     shares::Shares,
+    sieve::Sieve,
 };
 use super::seek::Request;
 use crate::engine::{
@@ -69,6 +74,7 @@ pub struct Inboxes {
     listeners_due: Deadlines<ClientId>,
     woken: Vec<ClientId>,
     shares: Shares,
+    sieve: Sieve,
     tickets: usize,
 }
 
@@ -78,6 +84,10 @@ impl Inboxes {
     }
 
     #[inline]
+    pub fn may_have(&self, inbox: &[u8], ticket: &[u8]) -> bool {
+        self.tickets > 0 && self.sieve.has(sieve::cell(inbox, ticket))
+    }
+
     pub fn tickets(&self) -> usize {
         self.tickets
     }
@@ -133,13 +143,13 @@ impl Inboxes {
             && self.shares.allows(user_of(call.inbox), own, reach)
     }
 
-    /// Takes in a ticket. `queues` is the room in its line, if it would put its key in the queue.
+    /// Takes in a ticket. One that `queues` its key needs `room` in its line.
     pub fn add(
         &mut self,
         call: Call,
         request: &Request,
         ticket: Ticket,
-        queues: Option<usize>,
+        (queues, room): (bool, Option<usize>),
     ) -> (Address, Role) {
         let id = self.open(call.inbox);
         let address = Self::address(id, call, request.fingerprint);
@@ -149,25 +159,20 @@ impl Inboxes {
             batch: request.batch,
             asker: request.terms.client,
             bytes: slip_bytes(call, request.key),
+            cell: sieve::cell(call.inbox.name, call.ticket),
             line: (request.policy, request.terms.depth),
             state: SlipState::Unread,
         };
         self.charge(id, Some(slip.asker), slip.bytes as isize);
+        self.sieve.add(slip.cell);
         self.tickets += 1;
-        let (inbox, line) = (&mut self.all[id], slip.line);
-        let role = match (queues, inbox.lines.get(&line)) {
-            (None, _) => Role::Joins,
-            (Some(room), Some(line)) if line.queued >= room || !line.aside.is_empty() => {
-                Role::Aside
-            }
-            (Some(_), _) => Role::Queues,
+        let inbox = &mut self.all[id];
+        let role = match queues.then(|| inbox.lines.entry(slip.line).or_default()) {
+            Some(line) => line.admit(room),
+            None => Role::Joins,
         };
         inbox.slips.insert(address.slip, Box::new(slip));
-        inbox.set_state(address.slip, SlipState::Waiting(ticket, role));
-        if let (Some(room), Some(line)) = (queues, inbox.lines.get_mut(&line)) {
-            line.room = room;
-        }
-        self.refile(id);
+        self.set_state(address, SlipState::Waiting(ticket, role));
         (address, role)
     }
 
@@ -177,7 +182,8 @@ impl Inboxes {
     }
 
     pub fn remove(&mut self, at: Address) {
-        self.take_slip(at.inbox as usize, at.slip);
+        self.all[at.inbox as usize].set_state(at.slip, SlipState::Unread);
+        self.take_slip_if(at.inbox as usize, at.slip, |_| true);
         self.refile(at.inbox as usize);
     }
 
@@ -236,7 +242,7 @@ impl Inboxes {
         self.set_state(at, SlipState::Unread);
     }
 
-    /// Throws away unread answers that have expired, until it meets a chore or has used its `steps`.
+    /// Throws away what has expired, until it meets a chore or has used its `steps`.
     pub fn next_chore(&mut self, steps: &mut usize, now: Ms) -> Option<Chore> {
         while *steps > 0 {
             *steps -= 1;
@@ -250,9 +256,14 @@ impl Inboxes {
             {
                 return Some(Chore::TakeBack(offer));
             }
-            match inbox.letters.front_mut().and_then(|old| old.slips.pop()) {
-                Some(slip) => _ = self.take_unread(id, slip),
-                None => _ = self.take_letter(id),
+            if let Some(&(_, slip)) = inbox.sent.front().filter(|(until, _)| *until <= now) {
+                inbox.sent.pop_front();
+                self.take_slip_if(id, slip, |state| matches!(state, SlipState::Sent(_)));
+                self.all[id].shrink();
+            } else if let Some(slip) = inbox.letters.front_mut().and_then(|old| old.slips.pop()) {
+                self.take_slip_if(id, slip, |state| state == SlipState::Unread);
+            } else {
+                self.take_letter(id);
             }
             self.refile(id);
         }
@@ -311,7 +322,7 @@ impl Inboxes {
         let Some(inbox) = self.all.get_mut(id) else {
             return;
         };
-        let due = inbox.next_due();
+        let due = inbox.next_due().filter(|_| !inbox.is_unused());
         if due != inbox.due {
             inbox.due.inspect(|&at| self.due.set(at, id, false));
             due.inspect(|&at| self.due.set(at, id, true));
@@ -340,14 +351,19 @@ impl Inboxes {
         Some(self.all.get(at.inbox as usize)?.slips.get(&at.slip)?)
     }
 
-    fn take_slip(&mut self, id: InboxId, slip: SlipId) -> Option<Box<Slip>> {
-        self.all[id].set_state(slip, SlipState::Unread);
-        self.take_unread(id, slip)
-    }
-
-    fn take_unread(&mut self, id: InboxId, slip: SlipId) -> Option<Box<Slip>> {
-        let slip = self.all[id].take_unread(slip)?;
+    /// A repeat of the read may have ended the slip meanwhile, and even begun another.
+    fn take_slip_if(
+        &mut self,
+        id: InboxId,
+        slip: SlipId,
+        is_expected: impl FnOnce(SlipState) -> bool,
+    ) -> Option<Box<Slip>> {
+        let slip = match self.all[id].slips.entry(slip) {
+            Entry::Occupied(slip) if is_expected(slip.get().state) => slip.remove(),
+            _ => return None,
+        };
         self.charge(id, Some(slip.asker), -(slip.bytes as isize));
+        self.sieve.remove(slip.cell);
         self.tickets -= 1;
         Some(slip)
     }
