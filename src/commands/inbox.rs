@@ -46,8 +46,9 @@ fn reply_soon(listener: Blocked) {
 }
 
 pub fn listen(guard: &mut Guard, server: &mut Server, args: &[Arg]) -> Result<()> {
-    let slot = slot_of(key_name(&args[0])?);
+    let key = key_name(&args[0])?;
     let (name, wait) = options::listen(&args[1..])?;
+    guard.redirect(server, key)?;
     if !server.flags().is_primary() {
         return Err(Error(
             "READONLY an inbox is on the primary, not on a replica".to_owned(),
@@ -59,7 +60,7 @@ pub fn listen(guard: &mut Guard, server: &mut Server, args: &[Arg]) -> Result<()
     let listen = Listen {
         inbox: InboxName { user, name },
         client,
-        slot,
+        slot: slot_of(key),
         wait: server.may_block().then_some(wait),
     };
     let now = guard.now();

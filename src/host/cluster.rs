@@ -9,17 +9,28 @@ use super::{Owned, Server, native};
 impl Server {
     /// The text of `CLUSTER NODES`, or none if the server refuses.
     pub fn cluster_nodes(&self) -> Vec<u8> {
-        self.ask_cluster(&["NODES"], |reply| {
-            let mut len = 0;
-            // SAFETY: the reply is live, and its text is null or `len` bytes long.
-            unsafe {
-                let text = api!(RedisModule_CallReplyStringPtr)(reply, &mut len);
-                if text.is_null() {
-                    Vec::new()
-                } else {
-                    slice::from_raw_parts(text.cast(), len).to_vec()
-                }
-            }
+        // SAFETY: the reply is live.
+        self.ask_cluster(&["NODES"], |reply| unsafe { text(reply) })
+    }
+
+    /// The `host:port` that a redirect should give for a slot, unless it is this node's or nobody's.
+    pub fn other_owner(&self, slot: usize) -> Option<String> {
+        let myself = self.ask_cluster(&["MYID"], |reply| {
+            // SAFETY: the reply is live.
+            unsafe { text(reply) }
+        });
+        // SAFETY: the reply and its parts are live, and a part is used only if it is not null.
+        self.ask_cluster(&["SLOTS"], |ranges| unsafe {
+            let part = |of, index| {
+                Some(api!(RedisModule_CallReplyArrayElement)(of, index)).filter(|it| !it.is_null())
+            };
+            let number = |of, index| Some(api!(RedisModule_CallReplyInteger)(part(of, index)?));
+            let covers =
+                |range| Some((number(range, 0)?..=number(range, 1)?).contains(&(slot as i64)));
+            let mut ranges = (0..).map_while(|index| part(ranges, index));
+            let owner = part(ranges.find(|&range| covers(range) == Some(true))?, 2)?;
+            let (host, port) = (text(part(owner, 0)?), number(owner, 1)?);
+            (text(part(owner, 2)?) != myself).then(|| format!("{}:{port}", host.escape_ascii()))
         })
     }
 
@@ -43,11 +54,11 @@ impl Server {
         )
     }
 
-    fn ask_cluster<T>(
+    fn ask_cluster<T: Default>(
         &self,
         args: &[&str],
-        read: impl FnOnce(*mut RedisModuleCallReply) -> Vec<T>,
-    ) -> Vec<T> {
+        read: impl FnOnce(*mut RedisModuleCallReply) -> T,
+    ) -> T {
         let args: Vec<Owned> = args.iter().map(|arg| Owned::new(arg.as_bytes())).collect();
         let argv: Vec<_> = args.iter().map(Owned::raw).collect();
         // SAFETY: the format names one array of live strings. The reply is freed after its last use.
@@ -60,11 +71,26 @@ impl Server {
                 argv.len(),
             );
             if reply.is_null() {
-                return Vec::new();
+                return T::default();
             }
             let answer = read(reply);
             api!(RedisModule_FreeCallReply)(reply);
             answer
+        }
+    }
+}
+
+/// Empty if the reply is no string.
+///
+/// # Safety
+/// The reply is live.
+unsafe fn text(reply: *mut RedisModuleCallReply) -> Vec<u8> {
+    let mut len = 0;
+    // SAFETY: the text of a live reply is null or `len` bytes long.
+    unsafe {
+        match api!(RedisModule_CallReplyStringPtr)(reply, &mut len) {
+            text if text.is_null() => Vec::new(),
+            text => slice::from_raw_parts(text.cast(), len).to_vec(),
         }
     }
 }

@@ -222,7 +222,10 @@ fn a_change_of_role_ends_listeners_and_tickets_and_changes_the_node() {
 fn a_key_routes_listen_to_a_primary_where_it_hears_of_every_slot() {
     let cluster = Cluster::start();
     let (home, elsewhere) = (&cluster.nodes[0], &cluster.nodes[1]);
-    assert_eq!(elsewhere.run("GUARD.LISTEN b box WAIT 0").status(), "MOVED");
+    assert_eq!(
+        elsewhere.run("GUARD.LISTEN b box WAIT 0"),
+        elsewhere.run("GET b")
+    );
     // Drivers find a command's key by these: the first, the last and the step.
     let info = home.run("COMMAND INFO guard.listen");
     assert_eq!(info[0].items()[3..6], [1, 1, 1].map(Reply::Int));
@@ -256,6 +259,21 @@ fn a_moving_slot_ends_its_tickets_and_the_listen_that_it_routed_and_no_others() 
         listener.run("GUARD.LISTEN f box WAIT 1h")[1],
         "[f [hit loaded] [t]]"
     );
+}
+
+#[test]
+fn a_cluster_failover_sends_a_listener_to_the_new_primary() {
+    let cluster = Cluster::with_replicas();
+    let (old, new) = (&cluster.nodes[0], &cluster.nodes[3]);
+    let listener = listen(old, old.connect(), "b");
+    cluster.fail_over(3);
+    assert_all_sent_away(vec![listener]);
+    let reply = old.run("GUARD.LISTEN b box WAIT 0");
+    assert_eq!(
+        reply,
+        format!("MOVED {} {}", cluster.slot("b"), new.address())
+    );
+    assert_eq!(new.run("GUARD.LISTEN b box WAIT 0")[1], "");
 }
 
 #[test]

@@ -177,9 +177,11 @@ fn a_long_queue_of_one_inbox_holds_up_neither_other_readers_nor_its_other_prefix
     guard.lease("other WAIT 1h INBOX box t");
     guard.lease("k:nested DEPTH 1 WAIT 1h INBOX box t");
     let newcomer = guard.waiter("k:new");
+    let mut listener = guard.listener("box");
     for _ in 0..128 {
         guard.fill(&key, "v", &token);
-        (key, token, _) = only_lease(&guard.listen("box"));
+        (key, token, _) = only_lease(&listener.read()[1]);
+        listener = guard.listener("box");
     }
     guard.fill(&key, "v", &token);
     assert_eq!(newcomer.read()[0], "lease");

@@ -7,6 +7,7 @@ use redis_guard::{
         ClientId, DAY, Engine, Key, Ms, Now, SECOND,
         answer::{Answer, Ticket, Token},
         entry::{Effect, Found, Keyspace},
+        inbox,
         read::{Read, ReadOptions, Reader},
         write::{LeaseNews, Write, WriteOptions, Written},
     },
@@ -17,7 +18,7 @@ use crate::model::Stored;
 
 pub struct Keys {
     pub stored: BTreeMap<Vec<u8>, Stored>,
-    now: Now,
+    pub now: Now,
 }
 
 impl Keys {
@@ -50,7 +51,7 @@ pub struct Server {
     pub keys: Keys,
 }
 
-fn key(name: &str) -> Key<'_> {
+pub fn key(name: &str) -> Key<'_> {
     Key {
         db: 0,
         name: name.as_bytes(),
@@ -76,7 +77,22 @@ impl Server {
     }
 
     pub fn get(&mut self, client: ClientId, name: &str, options: &ReadOptions) -> Read {
+        self.read(client, name, options, None)
+    }
+
+    pub fn read(
+        &mut self,
+        client: ClientId,
+        name: &str,
+        options: &ReadOptions,
+        call: Option<inbox::Call>,
+    ) -> Read {
         let (found, now) = (self.keys.look(key(name)), self.now());
+        if let Some(read) =
+            call.and_then(|call| self.engine.repeat(call, client, key(name), &found, now))
+        {
+            return read;
+        }
         if let Some(answer) = self.engine.hit(name.as_bytes(), &found, now.wall) {
             return Read::Answer(answer);
         }
@@ -84,7 +100,7 @@ impl Server {
             client,
             on_primary: true,
             may_block: true,
-            call: None,
+            call,
             may_lease: true,
         };
         let (read, effect) = self.engine.miss(key(name), &found, options, reader, now);

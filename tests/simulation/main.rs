@@ -9,6 +9,9 @@
 mod crowd;
 mod fairness;
 mod floods;
+mod inboxes;
+mod keepers;
+mod listeners;
 mod loaders;
 mod model;
 mod operators;

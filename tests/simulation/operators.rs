@@ -77,6 +77,7 @@ impl World {
 
     pub fn change_role(&mut self) {
         self.engine.reset(OpenReason::Role, self.clocks());
+        self.inboxes.tickets.clear();
         self.reset_at = self.now;
         self.loaders
             .iter_mut()

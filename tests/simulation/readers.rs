@@ -10,6 +10,7 @@ use redis_guard::engine::{
 
 use crate::{
     ensure,
+    listeners::Slip,
     model::{Loader, Request, Style, parts},
     world::{Checked, World},
 };
@@ -59,11 +60,12 @@ impl World {
             with_ttl: false,
             batch,
         };
+        let ticket = batch.is_none().then(|| self.maybe_ticket()).flatten();
         let reader = Reader {
             client,
             on_primary: true,
             may_block: true,
-            call: None,
+            call: ticket.as_ref().map(Slip::call),
             may_lease: true,
         };
         let (found, value) = self.rows[row].stored.read(clocks);
@@ -91,7 +93,12 @@ impl World {
                 self.waiters.insert(ticket, request);
                 Ok(())
             }
-            Read::Inbox | Read::ReadOnly => Err("a primary refused a read".to_owned()),
+            Read::Inbox => {
+                let ticket = ticket.ok_or("a read with no ticket was left to an inbox")?;
+                self.inboxes.tickets.insert(ticket, request);
+                Ok(())
+            }
+            Read::ReadOnly => Err("a primary refused a read".to_owned()),
         }
     }
 
@@ -131,7 +138,7 @@ impl World {
         Ok(())
     }
 
-    fn receive(&mut self, request: Request, answer: Answer, value: &[u8]) -> Checked {
+    pub fn receive(&mut self, request: Request, answer: Answer, value: &[u8]) -> Checked {
         let row = &self.rows[request.row];
         let is_current = |value| row.style == Style::Soft || row.is_as_new_as(value, request.floor);
         match answer {

@@ -12,6 +12,7 @@ use redis_guard::engine::{
 };
 
 use crate::{
+    listeners::Inboxes,
     model::{Loader, Request, Row, Rows, Stored, Style, Version},
     operators::Scan,
     readers::CLIENTS,
@@ -52,6 +53,7 @@ pub struct World {
     pub connections: Vec<u64>,
     pub loaders: Vec<Loader>,
     pub waiters: BTreeMap<Ticket, Request>,
+    pub inboxes: Inboxes,
     /// Commits whose invalidation is yet to be sent.
     pub commits: Vec<(usize, Version)>,
     pub scan: Option<Scan>,
@@ -97,6 +99,7 @@ impl World {
             connections: (0..CLIENTS).collect(),
             loaders: Vec::new(),
             waiters: BTreeMap::new(),
+            inboxes: Inboxes::default(),
             commits: Vec::new(),
             scan: None,
         }
@@ -133,7 +136,7 @@ impl World {
         let totals = self.engine.totals();
         ensure!(
             totals.activity == Activity::default()
-                && totals.flights + totals.flight_bytes + totals.markers == 0
+                && totals.flights + totals.flight_bytes + totals.markers + totals.tickets == 0
                 && self.waiters.is_empty(),
             "left over: {} flights, {:?}",
             totals.flights,
@@ -146,7 +149,9 @@ impl World {
 
     fn step(&mut self) -> Checked {
         match self.rng.random_range(0..1000) {
-            0..380 => self.get()?,
+            0..350 => self.get()?,
+            350..360 => self.listen()?,
+            360..380 => self.repeat()?,
             380..420 => self.mget()?,
             420..620 => self.advance_a_loader()?,
             620..670 => self.commit(),
@@ -178,6 +183,7 @@ impl World {
     fn pass_time(&mut self, pause: Ms) -> Checked {
         let until = self.now + pause;
         for _ in 0..100_000 {
+            self.answer_listeners()?;
             match self
                 .engine
                 .next_tick(|| !self.paused, self.clocks())
@@ -239,10 +245,10 @@ impl World {
             activity.loading
         );
         ensure!(
-            activity.waiters == self.waiters.len(),
-            "{} waiters counted of {}",
+            self.possible_waiters()?.contains(&activity.waiters),
+            "{} waiters counted of {:?}",
             activity.waiters,
-            self.waiters.len()
+            self.possible_waiters()
         );
         ensure!(
             totals.flights <= self.engine.limits.max_flights,

@@ -16,6 +16,7 @@ use crate::{
         slots::{SlotSet, slot_of},
     },
     host::Server,
+    syntax::{Error, Result},
 };
 
 /// Only a slot lost through gossip needs polling, and the server itself stops serving that one.
@@ -44,6 +45,17 @@ impl Guard {
         self.cluster
             .as_ref()
             .is_none_or(|cluster| !cluster.stranded.may_include(key))
+    }
+
+    /// For a key that only routes its command, which Redis 8 leaves to the module.
+    pub(super) fn redirect(&mut self, server: &Server, key: &[u8]) -> Result<()> {
+        self.confirm_slot(server, key);
+        let slot = slot_of(key);
+        let is_elsewhere = (self.cluster.as_ref()).is_some_and(|it| !it.layout.serves(slot));
+        match is_elsewhere.then(|| server.other_owner(slot)).flatten() {
+            Some(owner) => Err(Error(format!("MOVED {slot} {owner}"))),
+            None => Ok(()),
+        }
     }
 
     /// Call before relying on any slot.
