@@ -98,6 +98,7 @@ impl Guard {
         let now = self.now();
         let due = self.alarm.take().map_or(now.steady, |alarm| alarm.due);
         let answers = self.waiting.allowance(due, now.steady);
+        self.listeners.allowance = answers;
         self.confirm_slots(server);
         if let Some(cluster) = self.cluster.as_mut().filter(|_| !server.writes_paused()) {
             cluster.stranded.purge_some(server);

@@ -6,7 +6,7 @@
 
 use foldhash::HashMap;
 
-use super::{Guard, keyspace::key_name, replies};
+use super::{Guard, keyspace::key_name, replies, waiting::weight};
 use crate::{
     engine::{
         ClientId, Engine,
@@ -22,11 +22,16 @@ pub struct Listeners {
     blocked: HashMap<ClientId, Blocked>,
     /// Until each has its reply, woken or not.
     clients: HashMap<BlockedId, ClientId>,
+    /// How many more may be woken before the timer has run, as blocked readers are paced.
+    pub allowance: usize,
 }
 
 impl Listeners {
     pub fn wake(&mut self, engine: &mut Engine) {
-        while let Some(client) = engine.next_woken() {
+        while self.allowance > 0
+            && let Some((client, bytes)) = engine.next_woken()
+        {
+            self.allowance = self.allowance.saturating_sub(weight(bytes));
             if let Some(listener) = self.blocked.remove(&client) {
                 reply_soon(listener);
             }

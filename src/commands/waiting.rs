@@ -63,7 +63,7 @@ impl Waiting {
         while sent < allowance
             && let Some(delivery) = engine.next_delivery()
         {
-            sent += 1 + (delivery.value.as_ref()).map_or(0, |value| value.len() / BYTES_PER_ANSWER);
+            sent += weight(delivery.value.as_ref().map_or(0, |value| value.len()));
             match (self.take(delivery.ticket), delivery.answer) {
                 (Some((client, with_ttl)), answer) => client.answer(move |server| {
                     replies::awaited(server.reply(), answer, &delivery.value, with_ttl);
@@ -80,6 +80,11 @@ impl Waiting {
         self.tickets.remove(&waiter.0.id());
         Some(waiter)
     }
+}
+
+/// How much of an allowance a reply of this size takes.
+pub fn weight(bytes: usize) -> usize {
+    1 + bytes / BYTES_PER_ANSWER
 }
 
 pub fn ask_again(reply: Reply) {

@@ -88,7 +88,8 @@ impl Engine {
         self.flights.inboxes_mut().listen(listen, now.steady)
     }
 
-    pub fn next_woken(&mut self) -> Option<ClientId> {
+    /// A listener that is due its reply, and about how many bytes that has.
+    pub fn next_woken(&mut self) -> Option<(ClientId, usize)> {
         self.flights.inboxes_mut().next_woken()
     }
 

@@ -22,6 +22,21 @@ fn one_listener_gets_one_copy_of_a_fill_for_all_its_tickets() {
 }
 
 #[test]
+fn a_fill_reaches_more_listeners_than_one_turn_answers() {
+    let guard = Guard::start();
+    let (token, inboxes) = (guard.lease("k"), numbered("box", 0..300));
+    let listen = |inbox: &String| {
+        guard.ticket("k", inbox, "t");
+        guard.listener(inbox)
+    };
+    let listeners: Vec<_> = inboxes.iter().map(listen).collect();
+    guard.fill("k", "v", &token);
+    for listener in listeners {
+        assert_eq!(listener.read_last()[1], "[k [hit v] [t]]");
+    }
+}
+
+#[test]
 fn a_read_that_need_not_wait_is_answered_at_once_and_leaves_nothing() {
     let guard = Guard::start();
     guard.ok("GUARD.SETJ cached v");

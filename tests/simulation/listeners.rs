@@ -104,7 +104,7 @@ impl World {
     }
 
     pub fn answer_listeners(&mut self) -> Checked {
-        while let Some(client) = self.engine.next_woken() {
+        while let Some((client, _)) = self.engine.next_woken() {
             let inbox = self.connections.iter().position(|&it| it == client);
             let inbox = inbox.ok_or("a closed connection was woken")?;
             self.collect(inbox)?;

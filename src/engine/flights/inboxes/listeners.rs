@@ -54,8 +54,11 @@ impl Inboxes {
         wait.is_some()
     }
 
-    pub fn next_woken(&mut self) -> Option<ClientId> {
-        self.woken.pop()
+    /// With the bytes that wait for it.
+    pub fn next_woken(&mut self) -> Option<(ClientId, usize)> {
+        let client = self.woken.pop_front()?;
+        let inbox = self.listened_by(client).map(|id| &self.all[id]);
+        Some((client, inbox.map_or(0, |inbox| inbox.letter_bytes)))
     }
 
     pub fn drop_listener(&mut self, client: ClientId) {
@@ -105,7 +108,7 @@ impl Inboxes {
     }
 
     pub(super) fn wake(&mut self, client: ClientId) {
-        self.woken.push(client);
+        self.woken.push_back(client);
         self.move_on(client, State::Woken);
     }
 

@@ -10,7 +10,7 @@ mod shares;
 mod sieve;
 
 use std::{
-    collections::{BTreeMap, hash_map::Entry},
+    collections::{BTreeMap, VecDeque, hash_map::Entry},
     rc::Rc,
 };
 
@@ -72,7 +72,7 @@ pub struct Inboxes {
     due: Deadlines<InboxId>,
     listeners: BTreeMap<ClientId, Listener>,
     listeners_due: Deadlines<ClientId>,
-    woken: Vec<ClientId>,
+    woken: VecDeque<ClientId>,
     shares: Shares,
     sieve: Sieve,
     tickets: usize,
@@ -271,6 +271,9 @@ impl Inboxes {
     }
 
     pub fn next_due(&self) -> Option<Ms> {
+        if !self.woken.is_empty() {
+            return Some(0);
+        }
         let listeners = self.listeners_due.first().map(|(at, _)| at);
         listeners
             .into_iter()
