@@ -82,9 +82,7 @@ pub fn get(guard: &mut Guard, server: &mut Server, args: &[Arg]) -> Result<()> {
     };
     match read {
         Read::Answer(answer) => guard.send(server, answer, &lookup, &options, wall),
-        Read::Wait(ticket) => guard
-            .waiting
-            .add(ticket, server.block::<Guard>(), options.with_ttl),
+        Read::Wait(ticket) => guard.waiting.add(ticket, server.block::<Guard>(), options),
         Read::Inbox => inbox::wait(server.reply(), &guard.engine),
         Read::ReadOnly => return Err(read_only(lookup.name)),
     }
@@ -255,6 +253,10 @@ impl Guard {
         options: &ReadOptions,
         wall: Ms,
     ) {
+        if options.bare && answer == Answer::Hit {
+            server.reply().bytes(lookup.value);
+            return;
+        }
         let ttl = (options.with_ttl && answer == Answer::Hit).then(|| {
             self.engine.local_ttl(
                 lookup.name,

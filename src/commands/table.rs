@@ -12,10 +12,10 @@ use crate::host::{
 pub const COMMANDS: &[Command<Run>] = &[
     command("guard.get", read::get, LEASING, Keys::First(Keys::READ_WRITE),
         "Returns a value, a NULL marker or a lease to load it, and can wait for another's load.",
-        &[KEY, duration("WAIT"), INBOX, HOLD, BIND, WITHTTL, DEPTH]),
+        &[KEY, duration("WAIT"), INBOX, HOLD, BIND, BARE, WITHTTL, DEPTH]),
     command("guard.mget", read::mget, LEASING_BATCH, Keys::Counted(Keys::READ_WRITE),
         "Returns the reply of GUARD.GET for each key, and never blocks.",
-        &[required("numkeys", Integer), KEYS, duration("WAIT"), INBOX, HOLD, BIND, WITHTTL, DEPTH]),
+        &[required("numkeys", Integer), KEYS, duration("WAIT"), INBOX, HOLD, BIND, BARE, WITHTTL, DEPTH]),
     command("guard.listen", inbox::listen, LISTENING, Keys::First(Keys::ROUTE),
         "Blocks until reads that wait through an inbox have answers, and returns them.",
         &[KEY, NAME, choice("WAIT", "duration", Text)]),
@@ -137,6 +137,7 @@ const BACKOFF: Param = duration("BACKOFF");
 const JITTER: Param = option("JITTER", "duration-or-percent", Text);
 const AHEAD: Param = option("AHEAD", "duration-or-percent", Text);
 const BIND: Param = option("BIND", "bind", Flag);
+const BARE: Param = option("BARE", "bare", Flag);
 const WITHTTL: Param = option("WITHTTL", "withttl", Flag);
 const DEPTH: Param = option("DEPTH", "loaders", Integer);
 const LITERAL: Param = option("LITERAL", "literal", Flag);

@@ -11,6 +11,7 @@ use crate::{
     engine::{
         Engine, Ms, Now,
         answer::{Answer, Ticket},
+        read::ReadOptions,
     },
     host::{Blocked, BlockedId, Reply},
 };
@@ -26,17 +27,17 @@ const CATCH_UP_PER_MS: usize = 500;
 
 #[derive(Default)]
 pub struct Waiting {
-    /// Each blocked client, and whether it asked for `WITHTTL`.
-    clients: HashMap<Ticket, (Blocked, bool)>,
+    /// Each blocked client, and what it asked for.
+    clients: HashMap<Ticket, (Blocked, ReadOptions)>,
     tickets: HashMap<BlockedId, Ticket>,
     /// When the server will have sent the last answers.
     busy_until: Ms,
 }
 
 impl Waiting {
-    pub fn add(&mut self, ticket: Ticket, client: Blocked, with_ttl: bool) {
+    pub fn add(&mut self, ticket: Ticket, client: Blocked, options: ReadOptions) {
         self.tickets.insert(client.id(), ticket);
-        self.clients.insert(ticket, (client, with_ttl));
+        self.clients.insert(ticket, (client, options));
     }
 
     /// Lets go of a client that the server has taken back.
@@ -65,9 +66,16 @@ impl Waiting {
         {
             sent += weight(delivery.value.as_ref().map_or(0, |value| value.len()));
             match (self.take(delivery.ticket), delivery.answer) {
-                (Some((client, with_ttl)), answer) => client.answer(move |server| {
-                    replies::awaited(server.reply(), answer, &delivery.value, with_ttl);
-                }),
+                (Some((client, options)), answer) => {
+                    client.answer(move |server| match (answer, &delivery.value) {
+                        (Answer::Hit, Some(value)) if options.bare => {
+                            _ = server.reply().bytes(value)
+                        }
+                        (_, value) => {
+                            replies::awaited(server.reply(), answer, value, options.with_ttl)
+                        }
+                    })
+                }
                 (None, Answer::Lease(token)) => engine.withdraw(token, now),
                 (None, _) => {}
             }
@@ -75,7 +83,7 @@ impl Waiting {
         self.busy_until = now.steady + (sent / ANSWERS_PER_MS) as Ms;
     }
 
-    fn take(&mut self, ticket: Ticket) -> Option<(Blocked, bool)> {
+    fn take(&mut self, ticket: Ticket) -> Option<(Blocked, ReadOptions)> {
         let waiter = self.clients.remove(&ticket)?;
         self.tickets.remove(&waiter.0.id());
         Some(waiter)

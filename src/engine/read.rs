@@ -20,6 +20,8 @@ pub struct ReadOptions {
     pub depth: Depth,
     pub bind: bool,
     pub with_ttl: bool,
+    /// A hit is the value alone.
+    pub bare: bool,
     /// The load that all leases of one `MGET` belong to.
     pub batch: Option<LoadId>,
 }

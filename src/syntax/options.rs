@@ -54,26 +54,37 @@ pub fn mget<A: AsRef<[u8]>>(args: &[A]) -> Result<(&[A], ReadOptions, Option<Inb
 
 #[inline(always)]
 fn read<A: AsRef<[u8]>>(args: &[A], may_block: bool) -> Result<(ReadOptions, Option<Inbox<'_>>)> {
-    const NAMES: &[&str] = &["WAIT", "INBOX", "HOLD", "BIND", "WITHTTL", "DEPTH"];
+    const NAMES: &[&str] = &["WAIT", "INBOX", "HOLD", "BIND", "BARE", "WITHTTL", "DEPTH"];
     let (mut options, mut wait, mut inbox) = (ReadOptions::default(), None, None);
-    each_long_option(args, NAMES, &["BIND", "WITHTTL"], |name, value, rest| {
-        match name {
-            "WAIT" => wait = Some(duration(name, value, 0..=HOUR)?),
-            "INBOX" => {
-                let lacks_ticket = || Error::new("INBOX needs a name and a ticket after it");
-                let ticket = rest.next().ok_or_else(lacks_ticket)?.as_ref();
-                inbox = Some(Inbox {
-                    name: inbox_word("INBOX name", value)?,
-                    ticket: inbox_word("INBOX ticket", ticket)?,
-                });
+    each_long_option(
+        args,
+        NAMES,
+        &["BIND", "BARE", "WITHTTL"],
+        |name, value, rest| {
+            match name {
+                "WAIT" => wait = Some(duration(name, value, 0..=HOUR)?),
+                "INBOX" => {
+                    let lacks_ticket = || Error::new("INBOX needs a name and a ticket after it");
+                    let ticket = rest.next().ok_or_else(lacks_ticket)?.as_ref();
+                    inbox = Some(Inbox {
+                        name: inbox_word("INBOX name", value)?,
+                        ticket: inbox_word("INBOX ticket", ticket)?,
+                    });
+                }
+                "HOLD" => options.hold = Some(values::hold(value)?),
+                "DEPTH" => options.depth = count(name, value, 0..=MAX_DEPTH.into())? as Depth,
+                "BIND" => options.bind = true,
+                "BARE" => options.bare = true,
+                _ => options.with_ttl = true,
             }
-            "HOLD" => options.hold = Some(values::hold(value)?),
-            "DEPTH" => options.depth = count(name, value, 0..=MAX_DEPTH.into())? as Depth,
-            "BIND" => options.bind = true,
-            _ => options.with_ttl = true,
-        }
-        Ok(())
-    })?;
+            Ok(())
+        },
+    )?;
+    if options.bare && options.with_ttl {
+        return Err(Error::new(
+            "BARE conflicts with WITHTTL; give only one of them",
+        ));
+    }
     match (wait, inbox) {
         (None, Some(_)) => return Err(Error::new("INBOX is valid only with WAIT")),
         (Some(_), None) if !may_block => {

@@ -143,6 +143,7 @@ fn a_repeated_option() {
 #[test]
 fn options_that_conflict_or_need_another() {
     assert_refused([
+        "GUARD.GET value BARE WITHTTL => BARE WITHTTL",
         "GUARD.SETJ k v EX 1 PX 1000 => EX PX",
         "GUARD.SETJ k v TTL 1s EX 1 => EX TTL",
         "GUARD.SETNULL k PX 1 TTL 1s => PX TTL",

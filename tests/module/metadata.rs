@@ -4,8 +4,11 @@ use crate::support::*;
 
 /// Each command with its options or other arguments, as `COMMAND DOCS` must hint at them.
 const SYNTAX: [(&str, &str); 26] = [
-    ("get", "key WAIT INBOX HOLD BIND WITHTTL DEPTH"),
-    ("mget", "numkeys key WAIT INBOX HOLD BIND WITHTTL DEPTH"),
+    ("get", "key WAIT INBOX HOLD BIND BARE WITHTTL DEPTH"),
+    (
+        "mget",
+        "numkeys key WAIT INBOX HOLD BIND BARE WITHTTL DEPTH",
+    ),
     ("listen", "key name WAIT"),
     ("peek", "key"),
     ("setj", "key value LEASE LAG EX PX TTL JITTER STALE AHEAD"),

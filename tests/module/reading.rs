@@ -209,3 +209,24 @@ fn a_hit_allocates_nothing() {
         assert!(allocations_during(line, 5_000) < baseline + 50, "{line}");
     }
 }
+
+#[test]
+fn bare_makes_a_hit_the_value_alone_and_changes_no_other_reply() {
+    let guard = Guard::start();
+    guard.ok("GUARD.SETNULL absent");
+    guard.make_stale("old", "w");
+    guard.refresh("old", "w");
+    let token = guard.lease("k");
+    let waiter = guard.waiter("k BARE");
+    guard.ticket("k BARE", "box", "t");
+    guard.fill("k", "v", &token);
+
+    let value = Reply::Text(b"v".into());
+    assert_eq!(waiter.read_last(), value);
+    assert_eq!(guard.run("GUARD.GET k BARE"), value);
+    assert_eq!(
+        guard.run("GUARD.MGET 3 k absent old BARE"),
+        "v [null cached] [stale w]"
+    );
+    assert_eq!(guard.listen("box"), "[k [hit v] [t]]");
+}

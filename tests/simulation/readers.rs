@@ -58,6 +58,7 @@ impl World {
             bind: request.bind,
             depth,
             with_ttl: false,
+            bare: false,
             batch,
         };
         let ticket = batch.is_none().then(|| self.maybe_ticket()).flatten();
