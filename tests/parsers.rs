@@ -100,6 +100,7 @@ fn header() -> impl Strategy<Value = Header> {
     let time = || 0..1_u64 << 48;
     (kind, any::<u64>(), time(), time(), time()).prop_map(
         |(kind, generation, refresh_at, fresh_until, usable_until)| Header {
+            is_tagged: false,
             kind,
             generation,
             refresh_at,

@@ -1,12 +1,17 @@
 //! All that happens between commands: server events, and the one timer.
 
-use super::{Guard, keyspace::AnyKey, memory, waiting::ask_again};
+use super::{
+    Guard,
+    keyspace::{self, AnyKey},
+    memory,
+    waiting::ask_again,
+};
 use crate::{
     engine::{
         Ms,
         gates::{Opened, gate::OpenReason},
     },
-    host::{self, Event, LogLevel, Server, Timer},
+    host::{self, Arg, Event, KeyEvent, LogLevel, Server, Timer},
     syntax::Quoted,
 };
 
@@ -22,6 +27,12 @@ pub struct Alarm {
 
 impl Guard {
     pub(super) fn on_event(&mut self, server: &mut Server, event: Event) {
+        let is_complete = self.leads() && self.purging.records.are_current(&self.engine);
+        self.restart.on_event(server, event, is_complete);
+        // These also come in a forked child, which must set no timer.
+        if matches!(event, Event::Saving { .. } | Event::Saved) {
+            return;
+        }
         let now = self.now();
         match event {
             Event::Timer => self.tick(server),
@@ -45,16 +56,52 @@ impl Guard {
                     ask_again(server.reply());
                 }
             }
-            Event::Reset { promoted } => {
-                self.engine.reset(OpenReason::Role, now);
-                self.distrust_slots(true);
+            Event::RoleChanged { promoted } => {
+                self.reset();
+                self.purging.set_role(promoted, &mut self.engine);
                 if promoted {
                     self.engine.gates.promoted(now.steady);
                 }
             }
-            Event::SwapDb(first, second) => self.engine.swap_databases(first, second),
-            Event::SlotsMoving { outward } => self.distrust_slots(outward),
+            Event::Synced => self.purging.synced(&mut self.engine),
+            Event::Loading(_) => {
+                self.reset();
+                self.purging.begin_load();
+            }
+            Event::Replacing => {
+                self.engine.flushed(None);
+                self.begin_survey();
+            }
+            Event::Loaded => {
+                self.reset();
+                self.end_load(server);
+            }
+            Event::Flushing(db) => self.engine.flushed(db),
+            Event::SwapDb(first, second) => {
+                self.engine.swap_databases(first, second);
+                self.purging.swap_databases(first, second);
+            }
+            Event::SlotsMoving { outward, starts } => self.on_atomic_migration(outward, starts),
+            Event::Saving { .. } | Event::Saved | Event::ShuttingDown => {}
         }
+    }
+
+    #[inline]
+    pub(super) fn on_key_event(&mut self, server: &mut Server, event: KeyEvent, name: &Arg) {
+        if event == KeyEvent::Evicted
+            && let Ok(key) = keyspace::key(server, name)
+        {
+            let now = self.now();
+            self.engine.evicted(key, now);
+            self.restart.evicted();
+        }
+        self.follow_key(server, event, name);
+    }
+
+    fn reset(&mut self) {
+        let now = self.now();
+        self.engine.reset(OpenReason::Role, now);
+        self.distrust_slots(true);
     }
 
     /// Follows up on a change to the engine: logs what it has to say, and sets the timer.
@@ -73,6 +120,10 @@ impl Guard {
             true => Some(now.steady),
             false => self.engine.next_tick(may_write, now),
         };
+        let due = due
+            .into_iter()
+            .chain(self.next_sweep(may_write, now.steady))
+            .min();
         let is_late = |alarm: &mut Alarm| due.is_some_and(|due| due < alarm.due);
         let late = self.alarm.take_if(is_late);
         if let (Some(due), None) = (due, &self.alarm) {
@@ -103,7 +154,8 @@ impl Guard {
         if let Some(cluster) = self.cluster.as_mut().filter(|_| !server.writes_paused()) {
             cluster.stranded.purge_some(server);
         }
-        let keys = &mut AnyKey(server, self.engine.limits.eviction);
+        self.sweep(server);
+        let keys = &mut AnyKey::new(server, &self.engine, &self.cluster);
         self.engine.tick(keys, answers, now);
         self.waiting.deliver(&mut self.engine, answers, now);
     }

@@ -2,7 +2,7 @@
 
 use super::{
     Guard,
-    keyspace::{self, check, decode},
+    keyspace::{self, check, see},
     tree::Value,
 };
 use crate::{
@@ -20,7 +20,12 @@ use crate::{
 
 pub fn explain(guard: &mut Guard, server: &mut Server, args: &[Arg]) -> Result<()> {
     let key = keyspace::key(server, &args[0])?;
-    let found = server.glance(&args[0], |stored| decode(stored).0);
+    let (found, tags) = server.glance(&args[0], |stored| {
+        match see(&mut guard.engine, || key, stored).0 {
+            found @ Found::Entry(_) => (found, keyspace::tags(stored).len()),
+            found => (found, 0),
+        }
+    });
     check(key.name, &found)?;
     let now = guard.now();
     guard.confirm_slot(server, key.name);
@@ -62,6 +67,7 @@ pub fn explain(guard: &mut Guard, server: &mut Server, args: &[Arg]) -> Result<(
         ("match", id_verdict.into()),
         ("gate", gate_verdict.into()),
         ("breaker", explanation.breaker.into()),
+        ("tags", tags.into()),
     ];
     Value::map(fields).send(server.reply());
     Ok(())
@@ -142,6 +148,9 @@ pub fn info(engine: &Engine, info: &mut Info) {
     info.field("inbox_bytes", totals.inbox_bytes);
     info.field("max_inbox_bytes", engine.limits.inbox_bytes());
     info.field("markers", totals.markers);
+    info.field("purges_pending", totals.purges_pending);
+    info.field("tag_members", totals.tag_members);
+    info.field("tag_bytes", totals.tag_bytes);
     info.field("bookkeeping_bytes", totals.bookkeeping_bytes);
     info.field("max_bookkeeping_bytes", engine.limits.total_bytes());
     info.field("policies", engine.declared_policies().count());

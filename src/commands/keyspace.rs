@@ -1,12 +1,13 @@
 //! Between stored strings and the engine's view of them.
 
+use super::cluster::Cluster;
 use crate::{
     engine::{
-        Key,
-        entry::{Effect, FORMAT, Found, Keyspace, Kind},
+        Engine, Key,
+        entry::{Effect, FORMAT, Found, Keyspace, Kind, Tag, tags_of},
         limits::Eviction,
     },
-    host::{Arg, NotAString, OpenKey, Owned, Server, Stored},
+    host::{self, Arg, NotAString, OpenKey, Owned, Server, Stored},
     syntax::{
         Error, Quoted, Result,
         values::{MAX_KEY_BYTES, sized},
@@ -35,6 +36,24 @@ pub fn decode(stored: Stored<'_>) -> (Found, &[u8]) {
     }
 }
 
+pub fn tags(stored: Stored<'_>) -> &[Tag] {
+    tags_of(stored.ok().flatten().unwrap_or_default())
+}
+
+/// As `decode`, once the pending purges have had their say. Commands must read keys through this.
+#[inline(always)]
+pub fn see<'a, 'k>(
+    engine: &mut Engine,
+    key: impl FnOnce() -> Key<'k>,
+    stored: Stored<'a>,
+) -> (Found, &'a [u8]) {
+    let (mut found, value) = decode(stored);
+    if engine.has_purges() {
+        found = engine.see(key(), found, tags(stored), host::steady_time);
+    }
+    (found, value)
+}
+
 /// Refuses a key that Guard can neither read nor safely replace.
 #[inline(always)]
 pub fn check(name: &[u8], found: &Found) -> Result<()> {
@@ -48,7 +67,7 @@ pub fn check(name: &[u8], found: &Found) -> Result<()> {
 #[cold]
 fn newer_format(name: &[u8], format: u8) -> Error {
     Error::new(format_args!(
-        "key {} holds an entry of format {format}, and this Guard reads format {FORMAT}; upgrade the module or delete the key",
+        "key {} holds an entry of format {format}, and this Guard reads up to format {FORMAT}; upgrade the module or delete the key",
         Quoted(name)
     ))
 }
@@ -61,35 +80,59 @@ pub fn wrong_type(name: &[u8]) -> Error {
     ))
 }
 
-/// The server's keys, for the timer.
-pub struct AnyKey<'a>(pub &'a mut Server, pub Eviction);
+/// The server's keys, for the timer and for commands that name none.
+pub struct AnyKey<'a> {
+    pub server: &'a mut Server,
+    eviction: Eviction,
+    cluster: Option<&'a Cluster>,
+}
+
+impl<'a> AnyKey<'a> {
+    pub fn new(server: &'a mut Server, engine: &Engine, cluster: &'a Option<Box<Cluster>>) -> Self {
+        Self {
+            server,
+            eviction: engine.limits.eviction,
+            cluster: cluster.as_deref(),
+        }
+    }
+}
 
 impl Keyspace for AnyKey<'_> {
-    fn look(&mut self, key: Key) -> Found {
-        self.0.select(key.db);
-        (self.0).glance(&Owned::new(key.name), |stored| decode(stored).0)
+    fn read(&mut self, key: Key, view: &mut dyn FnMut(Found, &[Tag])) {
+        self.server.select(key.db);
+        (self.server).glance(&Owned::new(key.name), |stored| {
+            view(decode(stored).0, tags(stored))
+        });
+    }
+
+    fn serves(&self, key: Key) -> bool {
+        self.cluster.is_none_or(|cluster| cluster.serves(key.name))
+    }
+
+    fn is_importing(&self, key: Key) -> bool {
+        self.cluster.is_some_and(Cluster::is_importing) && !self.serves(key)
     }
 
     /// Replicating anything during a write pause would crash the server.
     fn may_write(&self) -> bool {
-        !self.0.writes_paused()
+        !self.server.writes_paused()
     }
 
     fn apply(&mut self, key: Key, effect: Effect) {
-        self.0.select(key.db);
-        apply_to(self.0, &Owned::new(key.name), effect, self.1);
+        self.server.select(key.db);
+        apply_to(self.server, &Owned::new(key.name), effect, self.eviction);
     }
 }
 
 /// For a command that has no value, and has not opened the key for writing.
 pub fn apply_to(server: &mut Server, name: &Arg, effect: Effect, eviction: Eviction) {
     if effect != Effect::None {
-        apply(server.open(name), effect, &[], eviction);
+        apply(server.open(name), effect, (&[], &[]), eviction);
     }
 }
 
-/// `value` is the command's own, if it has one.
-pub fn apply(key: OpenKey, effect: Effect, value: &[u8], eviction: Eviction) {
+/// The tags and the value are the command's own, if it has any.
+pub fn apply(key: OpenKey, effect: Effect, (tags, value): (&[Tag], &[u8]), eviction: Eviction) {
     match effect {
         Effect::None => {}
         Effect::Store(header, until) => {
@@ -97,7 +140,7 @@ pub fn apply(key: OpenKey, effect: Effect, value: &[u8], eviction: Eviction) {
                 Eviction::LeastFrequent => frequency(&decode(key.read()).0, header.kind),
                 _ => None,
             };
-            key.store(&header.encode(), value, until, frequency);
+            key.store(&header.encode_with(tags), value, until, frequency);
         }
         Effect::Restamp(header, until) => key.restamp(&header.encode(), until),
         Effect::Extend(until) => key.expire_at(until),

@@ -3,6 +3,7 @@
 
 mod background;
 mod cluster;
+mod disk;
 mod gate;
 mod home;
 mod inbox;
@@ -10,8 +11,10 @@ mod inspect;
 mod keyspace;
 mod memory;
 mod policy;
+mod purges;
 mod read;
 mod replies;
+mod restart;
 mod settings;
 mod table;
 mod tree;
@@ -19,10 +22,13 @@ mod usage;
 mod waiting;
 mod write;
 
-use self::{background::Alarm, cluster::Cluster, home::Home, inbox::Listeners, waiting::Waiting};
+use self::{
+    background::Alarm, cluster::Cluster, home::Home, inbox::Listeners, purges::Purging,
+    restart::Restart, waiting::Waiting,
+};
 use crate::{
     engine::{Engine, Ms, Now, gates::gate::OpenReason},
-    host::{self, Arg, Command, Event, Global, Info, Module, Server, Setting},
+    host::{self, Arg, Command, Event, Global, Info, KeyEvent, Module, Server, Setting},
     syntax::{Error, Result, options},
 };
 
@@ -33,6 +39,8 @@ pub struct Guard {
     home: Box<Home>,
     waiting: Waiting,
     listeners: Listeners,
+    purging: Box<Purging>,
+    restart: Box<Restart>,
     alarm: Option<Alarm>,
     /// `None` outside a cluster.
     cluster: Option<Box<Cluster>>,
@@ -91,16 +99,22 @@ impl Module for Guard {
             home: Box::default(),
             waiting: Waiting::default(),
             listeners: Listeners::default(),
+            purging: Box::new(Purging::new(server)),
+            restart: Box::default(),
             alarm: None,
             cluster: server.flags().is_cluster().then(Box::default),
             steady: None,
         }));
     }
 
-    fn start() -> std::result::Result<(), String> {
-        let started = GUARD
-            .lock()
-            .map_or(Ok(()), |mut guard| policy::start(&mut guard));
+    fn start(server: &Server) -> std::result::Result<(), String> {
+        let started = GUARD.lock().map_or(Ok(()), |mut guard| {
+            guard.restart.take_proof(server);
+            if !server.databases_in_use().is_empty() {
+                guard.begin_survey();
+            }
+            policy::start(&mut guard)
+        });
         started.map_err(|error| error.message().to_owned())
     }
 
@@ -127,12 +141,9 @@ impl Module for Guard {
         Self::enter(server, |guard, server| guard.on_event(server, event));
     }
 
-    fn evicted(server: &mut Server, name: &Arg) {
+    fn key_event(server: &mut Server, event: KeyEvent, name: &Arg) {
         Self::enter(server, |guard, server| {
-            if let Ok(key) = keyspace::key(server, name) {
-                let now = guard.now();
-                guard.engine.evicted(key, now);
-            }
+            guard.on_key_event(server, event, name)
         });
     }
 
@@ -155,6 +166,7 @@ impl Module for Guard {
         if let Some(mut guard) = GUARD.lock() {
             guard.steady = None;
             guard.engine.reset(OpenReason::Fault, clocks());
+            guard.begin_survey();
             guard.waiting.dismiss_all();
             guard.listeners.wake_all();
         }

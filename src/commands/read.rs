@@ -6,7 +6,7 @@ use foldhash::HashMap;
 
 use super::{
     Guard, inbox,
-    keyspace::{self, apply_to, check, decode, key_name},
+    keyspace::{self, apply_to, check, key_name, see},
     replies,
 };
 use crate::{
@@ -185,7 +185,14 @@ impl Guard {
         wall: Ms,
     ) -> Result<Lookup<'a>> {
         let trusted = self.confirm_slot(server, name);
-        let (mut found, value) = decode(server.read(arg));
+        let (mut found, value) = see(
+            &mut self.engine,
+            || Key {
+                db: server.db(),
+                name,
+            },
+            server.read(arg),
+        );
         check(name, &found)?;
         if !trusted && found.generation().is_some() && found.state(wall) != State::Unusable {
             found = Found::Damaged;

@@ -5,7 +5,7 @@ use std::{
     sync::atomic::{AtomicUsize, Ordering::Relaxed},
 };
 
-use super::{GUARD, clocks};
+use super::{GUARD, clocks, restart::AfterCrash};
 use crate::{
     engine::{gates::DEFAULT_MAX_GATE_BYTES, limits::DEFAULT_MAX_FLIGHTS, pattern::Pattern},
     host::{self, Global, Setting},
@@ -31,6 +31,15 @@ pub const SETTINGS: &[Setting] = &[
         is_fixed: true,
         get: || Some(GUARD.lock()?.home.file_name.clone()),
         set: set_policy_file,
+    },
+    Setting::Choice {
+        name: c"after-crash",
+        words: &[c"reload", c"stale", c"keep"],
+        get: || Some(GUARD.lock()?.restart.after_crash as usize),
+        set: |position| {
+            GUARD.lock()?.restart.after_crash = *AfterCrash::ALL.get(position)?;
+            Some(())
+        },
     },
     Setting::Number {
         name: c"max-flights",

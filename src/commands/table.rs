@@ -2,7 +2,7 @@
 
 use std::ffi::CStr;
 
-use super::{Run, gate, inbox, inspect, policy, read, usage, write};
+use super::{Run, gate, inbox, inspect, policy, purges, read, usage, write};
 use crate::host::{
     Command, Keys, Param,
     ParamKind::{self, Block, Flag, Integer, Key, Number, OneOf, Text},
@@ -25,10 +25,10 @@ pub const COMMANDS: &[Command<Run>] = &[
 
     command("guard.setj", write::setj, WRITING, Keys::First(Keys::WRITE),
         "Stores a value with a jittered TTL and logical expiry.",
-        &[KEY, VALUE, LEASE, EXPIRY, JITTER, STALE, AHEAD]),
+        &[KEY, VALUE, LEASE, LAG, EXPIRY, JITTER, STALE, AHEAD, TAGS]),
     command("guard.setnull", write::setnull, WRITING, Keys::First(Keys::WRITE),
         "Stores a NULL marker: the origin has no such row.",
-        &[KEY, LEASE, EXPIRY, JITTER]),
+        &[KEY, LEASE, LAG, EXPIRY, JITTER, TAGS]),
     command("guard.renew", write::renew, LEASING, Keys::First(Keys::READ_WRITE),
         "Extends a lease.",
         &[KEY, TOKEN, HOLD]),
@@ -47,6 +47,19 @@ pub const COMMANDS: &[Command<Run>] = &[
     command("guard.discard", write::discard, WRITING, Keys::First(Keys::READ_WRITE),
         "Removes an entry if it still holds this value.",
         &[KEY, VALUE]),
+
+    subcommand("guard.purge", "tags", purges::tags, PURGING,
+        "Invalidates every entry that has one of the tags.",
+        &[NUMTAGS, TAG_LIST, SOFT]),
+    subcommand("guard.purge", "tagged", purges::tagged, PURGING,
+        "Invalidates every entry that has a tag.",
+        &[SOFT]),
+    subcommand("guard.purge", "prefix", purges::prefix, PURGING,
+        "Invalidates every entry under a prefix, and lets its ids pass the gate.",
+        &[PREFIX, SOFT]),
+    subcommand("guard.purge", "help", |_, server, _| usage::help(server, "guard.purge"), LOOKING,
+        "Lists these subcommands.",
+        &[]),
 
     subcommand("guard.policy", "set", policy::set, ADMIN,
         "Replaces the policy of a prefix.",
@@ -115,6 +128,7 @@ const LISTENING: Class = (c"blocking deny-script fast", LEASING.1);
 const READING: Class = (c"readonly fast", c"read string fast");
 const WRITING: Class = (c"write fast", c"write string fast");
 const DELETING: Class = (c"write", c"write keyspace slow");
+const PURGING: Class = (c"write deny-script", c"write keyspace slow");
 const ADMIN: Class = (c"admin deny-script allow-stale", c"admin dangerous slow");
 const LOOKING: Class = (c"allow-stale", c"read slow");
 
@@ -143,7 +157,15 @@ const DEPTH: Param = option("DEPTH", "loaders", Integer);
 const LITERAL: Param = option("LITERAL", "literal", Flag);
 const NAME: Param = required("name", Text);
 const INBOX: Param = option("INBOX", "inbox", Block(&[NAME, required("ticket", Text)]));
-const LEASE: Param = option("LEASE", "lease", Block(&[TOKEN, duration("LAG")]));
+const LEASE: Param = option("LEASE", "token", Text);
+const LAG: Param = duration("LAG");
+const NUMTAGS: Param = required("numtags", Integer);
+const TAG_LIST: Param = Param {
+    repeats: true,
+    ..required("tag", Text)
+};
+const TAGS: Param = option("TAGS", "tags", Block(&[NUMTAGS, TAG_LIST]));
+const SOFT: Param = option("SOFT", "soft", Flag);
 const EXPIRY: Param = Param {
     optional: true,
     ..required(

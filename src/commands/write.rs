@@ -2,12 +2,12 @@
 
 use super::{
     Guard,
-    keyspace::{self, apply, apply_to, check, decode, wrong_type},
+    keyspace::{self, apply, apply_to, check, see, wrong_type},
 };
 use crate::{
     engine::{
         answer::Token,
-        entry::{Effect, HEADER_LEN, State},
+        entry::{Effect, HEADER_LEN, State, TAG_LEN, Tag},
         write::{LeaseNews, Write, WriteOptions, Written},
     },
     host::{Arg, Server},
@@ -16,20 +16,19 @@ use crate::{
 
 /// The longest string that any server takes.
 const MAX_VALUE_BYTES: usize = (512 << 20) - HEADER_LEN;
+/// The index holds the key once for each tag.
+const MAX_INDEXED_BYTES: usize = 2 << 20;
 
 pub fn setj(guard: &mut Guard, server: &mut Server, args: &[Arg]) -> Result<()> {
-    let value = sized("value", args[1].as_ref(), MAX_VALUE_BYTES)?;
-    store(
-        guard,
-        server,
-        &args[0],
-        Some(value),
-        options::setj(&args[2..])?,
-    )
+    let (options, tags) = options::setj(&args[2..])?;
+    let tag_bytes = tags.len() * TAG_LEN + size_of::<u16>() * usize::from(!tags.is_empty());
+    let value = sized("value", args[1].as_ref(), MAX_VALUE_BYTES - tag_bytes)?;
+    store(guard, server, &args[0], Some(value), options, &tags)
 }
 
 pub fn setnull(guard: &mut Guard, server: &mut Server, args: &[Arg]) -> Result<()> {
-    store(guard, server, &args[0], None, options::setnull(&args[1..])?)
+    let (options, tags) = options::setnull(&args[1..])?;
+    store(guard, server, &args[0], None, options, &tags)
 }
 
 fn store(
@@ -38,17 +37,30 @@ fn store(
     arg: &Arg,
     value: Option<&[u8]>,
     options: WriteOptions,
+    tags: &[Tag],
 ) -> Result<()> {
     let write = Write {
         key: keyspace::key(server, arg)?,
         value,
+        tags,
         options,
         // Not the `deny-oom` flag: a refused fill must still answer its waiters.
         memory_full: server.flags().memory_full(),
     };
+    if tags.len() * write.key.name.len() > MAX_INDEXED_BYTES {
+        return Err(Error::new(format_args!(
+            "too many tags for a key of {} bytes: {}; the limit is {}",
+            write.key.name.len(),
+            tags.len(),
+            MAX_INDEXED_BYTES / write.key.name.len()
+        )));
+    }
     let now = guard.now();
+    if options.lease.is_none() && options.lag.is_some() {
+        guard.confirm_slot(server, write.key.name);
+    }
     let key = server.open(arg);
-    let (found, _) = decode(key.read());
+    let (found, _) = see(&mut guard.engine, || write.key, key.read());
     if options.lease.is_none() {
         check(write.key.name, &found)?;
     }
@@ -56,12 +68,16 @@ fn store(
     apply(
         key,
         effect,
-        value.unwrap_or_default(),
+        (tags, value.unwrap_or_default()),
         guard.engine.limits.eviction,
     );
     match written {
         Written::Stored => _ = server.reply().status(c"OK"),
         Written::Fenced => _ = server.reply().status(c"FENCED"),
+        Written::TooLate => {
+            server.replicate_no_change(arg);
+            server.reply().status(c"FENCED");
+        }
         Written::UnknownToken => {
             check(write.key.name, &found)?;
             server.reply().status(c"FENCED");
@@ -95,7 +111,7 @@ fn tend_lease(guard: &mut Guard, server: &mut Server, args: &[Arg], news: LeaseN
         Token::parse(args[1].as_ref()),
     );
     let now = guard.now();
-    let found = server.glance(&args[0], |stored| decode(stored).0);
+    let found = server.glance(&args[0], |stored| see(&mut guard.engine, || key, stored).0);
     let outcome = guard.engine.tend_lease(key, &found, token, news, now);
     match outcome {
         Some(effect) => apply_to(server, &args[0], effect, guard.engine.limits.eviction),
@@ -126,12 +142,12 @@ pub fn softdel(guard: &mut Guard, server: &mut Server, args: &[Arg]) -> Result<(
     for arg in args {
         let key = keyspace::key(server, arg)?;
         let open = server.open(arg);
-        let (found, _) = decode(open.read());
+        let (found, _) = see(&mut guard.engine, || key, open.read());
         let exists = open.exists().map_err(|_| wrong_type(key.name))?;
         let effect = guard.engine.soft_delete(key, &found, now);
         existed += u64::from(exists);
         changed |= exists && effect != Effect::None;
-        apply(open, effect, &[], guard.engine.limits.eviction);
+        apply(open, effect, (&[], &[]), guard.engine.limits.eviction);
     }
     if !changed {
         server.replicate_no_change(&args[0]);
@@ -156,7 +172,7 @@ pub fn discard(guard: &mut Guard, server: &mut Server, args: &[Arg]) -> Result<(
     let key = keyspace::key(server, &args[0])?;
     let now = guard.now();
     let open = server.open(&args[0]);
-    let (found, value) = decode(open.read());
+    let (found, value) = see(&mut guard.engine, || key, open.read());
     check(key.name, &found)?;
     let holds_it = matches!(
         found.state(now.wall),
@@ -167,7 +183,7 @@ pub fn discard(guard: &mut Guard, server: &mut Server, args: &[Arg]) -> Result<(
     } else {
         Effect::None
     };
-    apply(open, effect, &[], guard.engine.limits.eviction);
+    apply(open, effect, (&[], &[]), guard.engine.limits.eviction);
     server.reply().integer(holds_it.into());
     Ok(())
 }

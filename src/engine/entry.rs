@@ -9,11 +9,47 @@
 //! | 14..20 | refresh at, in Unix ms              |
 //! | 20..26 | fresh until                         |
 //! | 26..32 | usable until                        |
+//!
+//! That is format 1. An entry with tags has format 2, in which the header goes on:
+//!
+//! | Bytes  | Field                               |
+//! |--------|-------------------------------------|
+//! | 32..34 | the number of tags                  |
+//! | 34..   | a hash of each, in 6 bytes          |
+
+use smallvec::SmallVec;
 
 use super::{ids::Key, time::Ms};
 
 pub const HEADER_LEN: usize = 32;
-pub const FORMAT: u8 = 1;
+/// The latest.
+pub const FORMAT: u8 = TAGGED;
+const UNTAGGED: u8 = 1;
+const TAGGED: u8 = 2;
+
+pub const TAG_LEN: usize = 6;
+/// Stands for a tag. Two that collide only purge each other's entries.
+pub type Tag = [u8; TAG_LEN];
+
+pub fn tag(name: &[u8]) -> Tag {
+    let [tag @ .., _, _] = xxhash_rust::xxh3::xxh3_64(name).to_le_bytes();
+    tag
+}
+
+/// The tags of a stored string.
+#[inline]
+pub fn tags_of(stored: &[u8]) -> &[Tag] {
+    let is_tagged = stored.starts_with(&MAGIC) && stored.get(MAGIC.len()) == Some(&TAGGED);
+    let rest = stored.get(HEADER_LEN..).filter(|_| is_tagged);
+    rest.and_then(split_tags).map_or(&[], |(tags, _)| tags)
+}
+
+#[inline(always)]
+fn split_tags(rest: &[u8]) -> Option<(&[Tag], &[u8])> {
+    let (&count, rest) = rest.split_first_chunk()?;
+    let (tags, value) = rest.split_at_checked(usize::from(u16::from_le_bytes(count)) * TAG_LEN)?;
+    Some((tags.as_chunks().0, value))
+}
 
 /// 0xC1 starts neither UTF-8 nor MessagePack, so plain strings are not taken for entries.
 const MAGIC: [u8; 4] = *b"\xC1GRD";
@@ -30,6 +66,7 @@ pub enum Kind {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Header {
     pub kind: Kind,
+    pub is_tagged: bool,
     /// New on every write. A fill is stored only if this is what its load began with.
     pub generation: u64,
     pub refresh_at: Ms,
@@ -41,6 +78,7 @@ impl Header {
     pub fn placeholder(generation: u64) -> Self {
         Self {
             kind: Kind::Placeholder,
+            is_tagged: false,
             generation,
             refresh_at: 0,
             fresh_until: 0,
@@ -63,7 +101,7 @@ impl Header {
     pub fn encode(&self) -> [u8; HEADER_LEN] {
         let mut bytes = [0; HEADER_LEN];
         bytes[..4].copy_from_slice(&MAGIC);
-        bytes[4] = FORMAT;
+        bytes[4] = if self.is_tagged { TAGGED } else { UNTAGGED };
         bytes[5] = self.kind as u8;
         bytes[6..14].copy_from_slice(&self.generation.to_le_bytes());
         bytes[14..20].copy_from_slice(&self.refresh_at.to_le_bytes()[..6]);
@@ -72,18 +110,30 @@ impl Header {
         bytes
     }
 
+    /// All that comes before the value.
+    #[inline]
+    pub fn encode_with(&self, tags: &[Tag]) -> SmallVec<[u8; 64]> {
+        let mut bytes = SmallVec::from_slice(&self.encode());
+        if self.is_tagged {
+            bytes.extend_from_slice(&(tags.len() as u16).to_le_bytes());
+            bytes.extend_from_slice(tags.as_flattened());
+        }
+        bytes
+    }
+
     #[inline(always)]
     fn decode(bytes: &[u8; HEADER_LEN]) -> Option<Self> {
         let word_ending_at =
             |end: usize| u64::from_le_bytes(bytes[end - 8..end].try_into().unwrap_or_default());
         let kind = match (bytes[4], bytes[5]) {
-            (FORMAT, 0) => Kind::Placeholder,
-            (FORMAT, 1) => Kind::Value,
-            (FORMAT, 2) => Kind::Null,
+            (UNTAGGED | TAGGED, 0) => Kind::Placeholder,
+            (UNTAGGED | TAGGED, 1) => Kind::Value,
+            (UNTAGGED | TAGGED, 2) => Kind::Null,
             _ => return None,
         };
         Some(Self {
             kind,
+            is_tagged: bytes[4] == TAGGED,
             generation: word_ending_at(14),
             refresh_at: word_ending_at(20) >> 16,
             fresh_until: word_ending_at(26) >> 16,
@@ -99,7 +149,8 @@ pub enum Found {
     /// A string that Guard did not write.
     Plain,
     Entry(Header),
-    /// An entry whose header was cut or overwritten. It reads as a miss, so it heals.
+    /// An entry whose header was cut or overwritten. It reads as a miss, so it heals. A purged
+    /// entry is seen as one too.
     Damaged,
     /// An entry of this format, which a later release wrote.
     Newer(u8),
@@ -124,8 +175,12 @@ impl Found {
         if !stored.starts_with(&MAGIC) {
             return (Self::Plain, stored);
         }
-        if let Some((header, value)) = stored.split_first_chunk()
+        if let Some((header, rest)) = stored.split_first_chunk()
             && let Some(header) = Header::decode(header)
+            && let Some(value) = match header.is_tagged {
+                true => split_tags(rest).map(|(_, value)| value),
+                false => Some(rest),
+            }
         {
             return (Self::Entry(header), value);
         }
@@ -168,7 +223,7 @@ impl Found {
 #[must_use]
 pub enum Effect {
     None,
-    /// Replace the key with this header, followed by the command's value if it has one.
+    /// Replace the key with this header, followed by the command's tags and value if it has any.
     Store(Header, Ms),
     /// Replace the header and keep the value.
     Restamp(Header, Ms),
@@ -176,10 +231,27 @@ pub enum Effect {
     Delete,
 }
 
-/// The server's keys, as the timer reaches them. A command cannot: a cluster node confines it to
-/// the slot of its own keys.
+/// The server's keys, as the timer reaches them. A command with keys cannot: a cluster node
+/// confines it to their slot.
 pub trait Keyspace {
-    fn look(&mut self, key: Key) -> Found;
+    fn read(&mut self, key: Key, view: &mut dyn FnMut(Found, &[Tag]));
+
+    fn look(&mut self, key: Key) -> Found {
+        let mut seen = Found::Missing;
+        self.read(key, &mut |found, _| seen = found);
+        seen
+    }
+
+    /// False for a key of another cluster node.
+    fn serves(&self, _: Key) -> bool {
+        true
+    }
+
+    /// Whether a key that is not served may be on its way here, and hidden until then.
+    fn is_importing(&self, _: Key) -> bool {
+        false
+    }
+
     /// False during a write pause.
     fn may_write(&self) -> bool;
     fn apply(&mut self, key: Key, effect: Effect);
@@ -193,6 +265,7 @@ mod tests {
     fn format_one_keeps_its_bytes() {
         let header = Header {
             kind: Kind::Value,
+            is_tagged: false,
             generation: 0x0807_0605_0403_0201,
             refresh_at: 0x11,
             fresh_until: 0x2221,
@@ -205,8 +278,24 @@ mod tests {
     }
 
     #[test]
+    fn format_two_keeps_its_bytes() {
+        let header = Header {
+            kind: Kind::Null,
+            is_tagged: true,
+            ..Header::placeholder(1)
+        };
+        let tags = [tag(b""), *b"sixsix"];
+        let stored = b"\xC1GRD\x02\x02\x01\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0\
+            \x02\0\xC2\x94\xD3\x38\x05\x80sixsix";
+        assert_eq!(header.encode_with(&tags)[..], stored[..]);
+        assert_eq!(Found::decode(stored), (Found::Entry(header), &b""[..]));
+        assert_eq!(tags_of(stored), tags);
+        assert_eq!(Found::decode(&stored[..stored.len() - 1]).0, Found::Damaged);
+    }
+
+    #[test]
     fn a_later_format_is_told_from_damage() {
-        assert_eq!(Found::decode(b"\xC1GRD\x02").0, Found::Newer(2));
+        assert_eq!(Found::decode(b"\xC1GRD\x03").0, Found::Newer(3));
         assert_eq!(Found::decode(b"\xC1GRD\x01\x01cut").0, Found::Damaged);
     }
 }

@@ -10,6 +10,8 @@ pub type LoadId = u64;
 pub(super) type PolicyId = usize;
 /// A place in a queue. Lower goes first.
 pub(super) type Turn = u64;
+/// Stays the same on every node that follows the purge.
+pub type PurgeId = u64;
 /// How many loaders a reader is inside.
 pub type Depth = u8;
 
@@ -79,5 +81,32 @@ impl Serials {
     pub fn next(&self) -> u64 {
         self.0.set(self.0.get() + 1);
         self.0.get()
+    }
+
+    pub fn next_generation(&self) -> u64 {
+        self.next() | SINCE_RELEASE_0_2
+    }
+}
+
+/// No generation of release 0.1.0 has this bit.
+const SINCE_RELEASE_0_2: u64 = 1 << 63;
+
+pub fn is_of_release_0_1(generation: u64) -> bool {
+    generation & SINCE_RELEASE_0_2 == 0
+}
+
+/// Whether the node that took the serial wrote the generation later. That of another node passes
+/// for it less than once in a hundred million, and one from many hours later may fail to.
+#[inline]
+pub(super) fn is_written_after(generation: u64, serial: u64) -> bool {
+    generation.wrapping_sub(serial | SINCE_RELEASE_0_2) < 1 << 36
+}
+
+/// A database's number after a `SWAPDB`.
+pub fn swapped(db: u32, first: u32, second: u32) -> u32 {
+    match db {
+        _ if db == first => second,
+        _ if db == second => first,
+        _ => db,
     }
 }

@@ -41,6 +41,10 @@ pub struct Totals {
     pub activity: Activity,
     pub flights: usize,
     pub markers: usize,
+    pub purges_pending: usize,
+    /// Pairs of a tag and a key in the index.
+    pub tag_members: usize,
+    pub tag_bytes: usize,
     pub inboxes: usize,
     pub listeners: usize,
     /// Waiting, or with an answer that is unread or a lease that is live.
@@ -48,7 +52,7 @@ pub struct Totals {
     pub inbox_bytes: usize,
     /// With their placeholders.
     pub flight_bytes: usize,
-    /// Flights, inboxes, markers, the `LAG` table and the places of readers that do not block.
+    /// Flights, inboxes, markers, purges, the `LAG` table and the places of readers that poll.
     pub bookkeeping_bytes: usize,
 }
 
@@ -111,11 +115,15 @@ impl Engine {
             listeners: inboxes.listeners(),
             tickets: inboxes.tickets(),
             inbox_bytes: inboxes.bytes(),
+            purges_pending: self.purges.pending.len(),
+            tag_members: self.purges.index.len(),
+            tag_bytes: self.purges.index.bytes(),
             flight_bytes: self.flights.bytes(),
             bookkeeping_bytes: self.flights.bytes()
                 + self.flights.litter_bytes()
                 + inboxes.bytes()
                 + self.markers.bytes()
+                + self.purges.bytes()
                 + self.recent.bytes()
                 + self.policies.line_bytes(),
         }

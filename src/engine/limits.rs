@@ -64,7 +64,17 @@ impl Limits {
     }
 
     pub(super) fn marker_bytes(&self) -> usize {
-        self.total_bytes() / 100 * 40
+        self.total_bytes() / 100 * 30
+    }
+
+    /// For the recent purges by tag, and as much again for those by prefix.
+    pub(super) fn history_bytes(&self) -> usize {
+        self.total_bytes() / 100 * 3
+    }
+
+    /// For the pending purges. A promotion goes through them all at once.
+    pub(super) fn pending_bytes(&self) -> usize {
+        (self.total_bytes() / 100 * 4).min(8 << 20)
     }
 
     pub(super) fn lag_bytes(&self) -> usize {

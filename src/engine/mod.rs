@@ -8,6 +8,7 @@
 //! | `flights` | the loads in progress, with their leases, waiters, inboxes and deadlines |
 //! | [`policies`] | each prefix's rules, budget, breaker and counters |
 //! | `markers` | the NULL markers, oldest first |
+//! | [`purges`] | the purges that are recent or not yet swept, and the keys of each tag |
 //! | [`gates`] | the Bloom filters of ids that exist |
 //! | `lag`, [`slots`] | when keys were last written, and for which keys that can be known |
 //!
@@ -26,6 +27,8 @@ mod markers;
 pub mod pattern;
 pub mod policies;
 mod prefix;
+pub mod purge;
+pub mod purges;
 pub mod read;
 mod scrap;
 pub mod slots;
@@ -44,6 +47,8 @@ use self::{
     limits::Limits,
     markers::Markers,
     policies::{Declared, Policies, TooManyPolicies, settings::Settings},
+    purge::Drain,
+    purges::Purges,
     scrap::Scrap,
     slots::{SlotSet, Slots, slot_of},
 };
@@ -62,6 +67,9 @@ pub struct Engine {
     flights: Flights,
     policies: Policies,
     markers: Markers,
+    purges: Purges,
+    drain: Drain,
+    is_indexed: bool,
     recent: RecentWrites,
     slots: Slots,
     scrap: Scrap,
@@ -80,6 +88,9 @@ impl Engine {
             flights: Flights::default(),
             policies: Policies::new(rng.random()),
             markers: Markers::default(),
+            purges: Purges::default(),
+            drain: Drain::default(),
+            is_indexed: true,
             recent: RecentWrites::new(now.steady),
             slots: Slots::default(),
             scrap: Scrap::default(),
@@ -93,6 +104,7 @@ impl Engine {
     fn flights(&mut self, now: Now) -> (&mut Flights, Context<'_>) {
         let context = Context {
             policies: &mut self.policies,
+            purges: &self.purges,
             recent: &self.recent,
             slots: &self.slots,
             limits: &self.limits,
@@ -111,6 +123,7 @@ impl Engine {
             let max_bytes = self.limits.marker_bytes();
             (self.markers).sweep(keys, &self.slots, max_bytes, MARKERS_PER_TICK, now.steady);
         }
+        self.purges.index.check(keys);
         self.gates.tick();
         self.scrap.free(SCRAP_PER_TICK);
     }
@@ -118,6 +131,7 @@ impl Engine {
     /// The steady time at which `tick` must next run. `may_write` is asked only if it matters.
     pub fn next_tick(&mut self, may_write: impl Fn() -> bool, now: Now) -> Option<Ms> {
         if self.gates.needs_tick()
+            || self.purges.index.needs_check()
             || !self.scrap.is_empty()
             || self.markers.needs_sweep(self.limits.marker_bytes()) && may_write()
         {
@@ -132,6 +146,7 @@ impl Engine {
         self.flights.tidy();
         self.policies.tidy(now.steady);
         self.markers.tidy(now.steady);
+        self.purges.tidy(self.limits.history_bytes(), now.steady);
         self.gates.expire(now.steady);
         self.recent.tidy(self.limits.lag_bytes(), now.steady);
     }

@@ -3,18 +3,20 @@
 use super::{
     Engine,
     answer::{Answer, NullReason, Token},
-    entry::{Effect, Found, Header, Kind, State},
+    entry::{Effect, Found, Header, Kind, State, Tag},
     flights::Presented,
     ids::{ClientId, Fingerprint, Key},
     markers::NewMarker,
     policies::{settings::Lifetime, stats::Counter},
+    purges::Moment,
     time::{Ms, Now},
 };
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct WriteOptions {
     pub lease: Option<Token>,
-    pub lag: Ms,
+    /// Without a lease, it makes the write a put that may be late.
+    pub lag: Option<Ms>,
     pub lifetime: Lifetime,
 }
 
@@ -23,6 +25,7 @@ pub struct Write<'a> {
     pub key: Key<'a>,
     /// `None` writes a NULL marker.
     pub value: Option<&'a [u8]>,
+    pub tags: &'a [Tag],
     pub options: WriteOptions,
     pub memory_full: bool,
 }
@@ -41,6 +44,8 @@ pub enum Written {
     /// Fenced, because the token names no lease on this key.
     UnknownToken,
     NoMemory,
+    /// A put that came too late, or found no room. It has acted as `GUARD.DEL`.
+    TooLate,
 }
 
 /// What a holder says of its lease, short of a fill.
@@ -73,7 +78,7 @@ impl Engine {
         match written {
             Written::Stored => counts[Counter::Fills] += 1,
             Written::Fenced | Written::UnknownToken => counts[Counter::Fenced] += 1,
-            Written::NoMemory => {}
+            Written::NoMemory | Written::TooLate => {}
         }
         (written, effect)
     }
@@ -108,7 +113,7 @@ impl Engine {
     pub fn soft_delete(&mut self, key: Key, found: &Found, now: Now) -> Effect {
         let id = self.fingerprinter.of(key);
         let (flights, cx) = &mut self.flights(now);
-        let loading_until = flights.soften(cx, id, found);
+        let loading_until = flights.soften(cx, id, found, cx.serials.next());
         let effect = match (found, found.state(now.wall)) {
             (Found::Entry(_), State::Unusable) if loading_until.is_some() => Effect::None,
             (Found::Entry(header), State::Stale) if header.fresh_until == 0 => Effect::None,
@@ -144,12 +149,27 @@ impl Engine {
     }
 
     fn overwrite(&mut self, write: &Write, id: Fingerprint, now: Now) -> (Written, Effect) {
+        if (write.options.lag)
+            .is_some_and(|lag| write.memory_full || self.is_late(write, id, lag, now))
+        {
+            self.deleted(write.key, now);
+            return (Written::TooLate, Effect::Delete);
+        }
         if write.memory_full {
             return (Written::NoMemory, Effect::None);
         }
         self.invalidate(id, Some(write), now);
         let header = self.header_for(write, now);
-        (Written::Stored, self.store(write.key, id, header, now))
+        (Written::Stored, self.store(write, id, header, now))
+    }
+
+    /// Whether the key may have been written or purged in the last `lag`.
+    fn is_late(&mut self, write: &Write, id: Fingerprint, lag: Ms, now: Now) -> bool {
+        let (serial, at) = (self.serials.next(), now.steady);
+        self.recent.remember_for(lag);
+        let written_at = self.flights(now).1.last_write(write.key, id);
+        let missed = (self.purges).missed(write.key, write.tags, Moment { at, serial }, lag, at);
+        lag > 0 && written_at + lag >= at || missed.fence.is_some()
     }
 
     fn fill(
@@ -159,27 +179,31 @@ impl Engine {
         by: &Presented,
         now: Now,
     ) -> (Written, Effect) {
-        let lag = write.options.lag;
+        let lag = write.options.lag.unwrap_or(0);
         self.recent.remember_for(lag);
-        if !by.lease.has_seen(by.lease.written_at, lag) {
+        let (at, serial) = (by.lease.granted_at, by.lease.serial);
+        let leased = Moment { at, serial };
+        let missed = (self.purges).missed(write.key, write.tags, leased, lag, now.steady);
+        if missed.fence.is_some() || !by.lease.has_seen(by.lease.written_at, lag) {
             let (flights, cx) = &mut self.flights(now);
             let answer = (write.answer(), write.value);
-            let effect = flights.fill_lagging(cx, write.key, by, lag, answer);
+            let effect = flights.fill_outdated(cx, write.key, by, (lag, missed.fence), answer);
             return (Written::Fenced, effect);
         }
 
         let mut header = (by.is_current && !write.memory_full).then(|| self.header_for(write, now));
-        if by.is_softened {
+        let is_softened = by.is_softened || missed.is_softened;
+        if is_softened {
             header = header.and_then(|header| header.softened(now.wall));
         }
-        let answer = match by.is_softened && header.is_some() {
+        let answer = match is_softened && header.is_some() {
             true => Answer::Stale,
             false => write.answer(),
         };
         let (flights, cx) = &mut self.flights(now);
         let clean_up = flights.fill(cx, by, answer, write.value);
         match header {
-            Some(header) => (Written::Stored, self.store(write.key, id, header, now)),
+            Some(header) => (Written::Stored, self.store(write, id, header, now)),
             None if !by.is_current => (Written::Fenced, Effect::None),
             None if write.memory_full => (Written::NoMemory, clean_up),
             // Softened, with no stale window to live in. What the key holds is older still.
@@ -190,11 +214,22 @@ impl Engine {
     fn header_for(&mut self, write: &Write, now: Now) -> Header {
         let kind = write.value.map_or(Kind::Null, |_| Kind::Value);
         let policy = self.policies.of(write.key.name);
-        self.policies[policy].header(kind, self.serials.next(), &write.options.lifetime, now.wall)
+        let (generation, lifetime) = (self.serials.next_generation(), &write.options.lifetime);
+        Header {
+            is_tagged: !write.tags.is_empty(),
+            ..self.policies[policy].header(kind, generation, lifetime, now.wall)
+        }
     }
 
     /// A marker for which there is no room is as good as stored and evicted.
-    fn store(&mut self, key: Key, fingerprint: Fingerprint, header: Header, now: Now) -> Effect {
+    fn store(
+        &mut self,
+        write: &Write,
+        fingerprint: Fingerprint,
+        header: Header,
+        now: Now,
+    ) -> Effect {
+        let key = write.key;
         if header.kind == Kind::Null {
             let policy = self.policies.of(key.name);
             let marker = NewMarker {
@@ -209,6 +244,7 @@ impl Engine {
                 return Effect::Delete;
             }
         }
+        self.index(key, write.tags);
         Effect::Store(header, header.usable_until)
     }
 }

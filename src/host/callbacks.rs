@@ -2,7 +2,7 @@
 
 use std::{
     any::Any,
-    ffi::{c_char, c_void},
+    ffi::{CStr, c_char, c_void},
     panic::{AssertUnwindSafe, catch_unwind},
     slice,
     sync::atomic::{AtomicU64, Ordering::Relaxed},
@@ -10,10 +10,13 @@ use std::{
 
 use redis_module::raw::{
     self, RedisModuleClientInfoV1, RedisModuleCommandFilterCtx, RedisModuleCtx, RedisModuleEvent,
-    RedisModuleInfoCtx, RedisModuleString, RedisModuleSwapDbInfoV1,
+    RedisModuleFlushInfoV1, RedisModuleInfoCtx, RedisModuleString, RedisModuleSwapDbInfoV1,
 };
 
-use super::{Arg, Event, Info, Keys, LogLevel, Module, OK, Server, server::log};
+use super::{
+    Arg, Event, Info, KeyEvent, Keys, LogLevel, Module, OK, Owned, Server, Source,
+    load::end_service, server::log,
+};
 
 static PANICS: AtomicU64 = AtomicU64::new(0);
 
@@ -123,20 +126,49 @@ pub(super) unsafe extern "C" fn on_event<M: Module>(
             // SAFETY: this event carries the client's description.
             Event::Disconnected(unsafe { (*data.cast::<RedisModuleClientInfoV1>()).id })
         }
-        (raw::REDISMODULE_EVENT_REPLICATION_ROLE_CHANGED, _) => Event::Reset {
+        (raw::REDISMODULE_EVENT_REPLICATION_ROLE_CHANGED, _) => Event::RoleChanged {
             promoted: subevent == raw::REDISMODULE_EVENT_REPLROLECHANGED_NOW_MASTER,
         },
-        (raw::REDISMODULE_EVENT_LOADING, _) => Event::Reset { promoted: false },
+        (raw::REDISMODULE_EVENT_MASTER_LINK_CHANGE, raw::REDISMODULE_SUBEVENT_MASTER_LINK_UP) => {
+            Event::Synced
+        }
+        (raw::REDISMODULE_EVENT_LOADING, step) => match step {
+            raw::REDISMODULE_SUBEVENT_LOADING_RDB_START => Event::Loading(Source::Snapshot),
+            raw::REDISMODULE_SUBEVENT_LOADING_AOF_START => Event::Loading(Source::AppendOnlyFile),
+            raw::REDISMODULE_SUBEVENT_LOADING_REPL_START => Event::Loading(Source::Primary),
+            _ => Event::Loaded,
+        },
+        (
+            raw::REDISMODULE_EVENT_REPL_ASYNC_LOAD,
+            raw::REDISMODULE_SUBEVENT_REPL_ASYNC_LOAD_COMPLETED,
+        ) => Event::Replacing,
+        (raw::REDISMODULE_EVENT_FLUSHDB, raw::REDISMODULE_SUBEVENT_FLUSHDB_START) => {
+            // SAFETY: this event carries the database's number, or -1.
+            let db = unsafe { (*data.cast::<RedisModuleFlushInfoV1>()).dbnum };
+            Event::Flushing(db.try_into().ok())
+        }
+        (raw::REDISMODULE_EVENT_PERSISTENCE, step) => match step {
+            raw::REDISMODULE_SUBEVENT_PERSISTENCE_ENDED => Event::Saved,
+            _ => Event::Saving {
+                is_snapshot: step == raw::REDISMODULE_SUBEVENT_PERSISTENCE_SYNC_RDB_START,
+            },
+        },
+        (raw::REDISMODULE_EVENT_SHUTDOWN, _) => {
+            end_service();
+            Event::ShuttingDown
+        }
         (raw::REDISMODULE_EVENT_SWAPDB, _) => {
             // SAFETY: this event carries the two database numbers.
             let swap = unsafe { *data.cast::<RedisModuleSwapDbInfoV1>() };
             Event::SwapDb(swap.dbnum_first as u32, swap.dbnum_second as u32)
         }
         // Redis lists the steps of an import first; Valkey alternates import and export.
-        (REDIS_SLOT_MIGRATION, _) => Event::SlotsMoving {
+        (REDIS_SLOT_MIGRATION, 0..6) => Event::SlotsMoving {
+            starts: subevent.is_multiple_of(3),
             outward: subevent >= raw::REDISMODULE_SUBEVENT_CLUSTER_SLOT_MIGRATION_MIGRATE_STARTED,
         },
         (VALKEY_SLOT_MIGRATION, _) => Event::SlotsMoving {
+            starts: subevent < 2,
             outward: subevent % 2 == 1,
         },
         _ => return,
@@ -145,14 +177,24 @@ pub(super) unsafe extern "C" fn on_event<M: Module>(
     unsafe { notify::<M>(context, event) }
 }
 
-pub(super) unsafe extern "C" fn on_eviction<M: Module>(
+pub(super) unsafe extern "C" fn on_key_event<M: Module>(
     context: *mut RedisModuleCtx,
     _class: i32,
-    _event: *const c_char,
+    name: *const c_char,
     key: *mut RedisModuleString,
 ) -> i32 {
-    // SAFETY: the context and the key are this callback's.
-    shield::<M, _>(|| M::evicted(&mut unsafe { Server::new(context) }, &Arg(key)));
+    // SAFETY: the context, the name and the key are this callback's.
+    let (mut server, name) = unsafe { (Server::new(context), CStr::from_ptr(name).to_bytes()) };
+    let mut tell = |event, key: &Arg| M::key_event(&mut server, event, key);
+    shield::<M, _>(|| match name {
+        b"expire" => tell(KeyEvent::Written, &Arg(key)),
+        // This key is on the server's stack, and opening it would crash.
+        b"loaded" => tell(KeyEvent::Written, &Owned::new(Arg(key).as_ref())),
+        b"evicted" => tell(KeyEvent::Evicted, &Arg(key)),
+        b"del" | b"rename_from" | b"move_from" => tell(KeyEvent::Removed, &Arg(key)),
+        b"restore" | b"rename_to" | b"copy_to" | b"move_to" => tell(KeyEvent::Arrived, &Arg(key)),
+        _ => {}
+    });
     OK
 }
 

@@ -20,6 +20,13 @@ pub enum Setting {
         get: fn() -> Option<u64>,
         set: fn(u64) -> Option<()>,
     },
+    /// One of some words, by its position. The first is the default.
+    Choice {
+        name: &'static CStr,
+        words: &'static [&'static CStr],
+        get: fn() -> Option<usize>,
+        set: fn(usize) -> Option<()>,
+    },
     /// Empty by default.
     Text {
         name: &'static CStr,
@@ -36,7 +43,8 @@ static SHOWN: Global<Owned> = Global::empty();
 pub(super) fn register<M: Module>(server: &Server) -> bool {
     let registered = M::SETTINGS.iter().all(|setting| {
         let data = ptr::from_ref(setting).cast_mut().cast();
-        // SAFETY: the context is the loading one, and `data` is a static that is only read.
+        // SAFETY: the context is the loading one, `data` is a static that is only read, and the
+        // server copies the lists.
         OK == unsafe {
             match setting {
                 Setting::Number {
@@ -61,6 +69,23 @@ pub(super) fn register<M: Module>(server: &Server) -> bool {
                     None,
                     data,
                 ),
+                Setting::Choice { name, words, .. } => {
+                    let mut names: Vec<_> = words.iter().map(|word| word.as_ptr()).collect();
+                    let positions: Vec<_> = (0..words.len() as i32).collect();
+                    api!(RedisModule_RegisterEnumConfig)(
+                        server.context,
+                        name.as_ptr(),
+                        0,
+                        0,
+                        names.as_mut_ptr(),
+                        positions.as_ptr(),
+                        words.len() as i32,
+                        Some(get_choice::<M>),
+                        Some(set_choice::<M>),
+                        None,
+                        data,
+                    )
+                }
                 Setting::Text { name, is_fixed, .. } => api!(RedisModule_RegisterStringConfig)(
                     server.context,
                     name.as_ptr(),
@@ -94,6 +119,7 @@ fn with_setting<M: Module, T>(
 unsafe extern "C" fn get_number<M: Module>(_: *const c_char, data: *mut c_void) -> i64 {
     let number = with_setting::<M, _>(data, |setting| match setting {
         Setting::Number { get, .. } => get(),
+        Setting::Choice { get, .. } => get().map(|position| position as u64),
         Setting::Text { .. } => None,
     });
     number.unwrap_or(0) as i64
@@ -107,9 +133,25 @@ unsafe extern "C" fn set_number<M: Module>(
 ) -> i32 {
     let done = with_setting::<M, _>(data, |setting| match setting {
         Setting::Number { set, .. } => set(value as u64),
+        Setting::Choice { set, .. } => set(value as usize),
         Setting::Text { .. } => None,
     });
     done.map_or(ERR, |()| OK)
+}
+
+unsafe extern "C" fn get_choice<M: Module>(name: *const c_char, data: *mut c_void) -> i32 {
+    // SAFETY: the arguments are the server's, for a setting that has a number.
+    unsafe { get_number::<M>(name, data) as i32 }
+}
+
+unsafe extern "C" fn set_choice<M: Module>(
+    name: *const c_char,
+    position: i32,
+    data: *mut c_void,
+    error: *mut *mut RedisModuleString,
+) -> i32 {
+    // SAFETY: as in `get_choice`.
+    unsafe { set_number::<M>(name, position.into(), data, error) }
 }
 
 unsafe extern "C" fn get_text<M: Module>(

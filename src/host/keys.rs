@@ -76,6 +76,14 @@ impl Server {
         view(unsafe { Handle::open(self, name, READ | QUIET).stored() })
     }
 
+    /// Whether the key may be a string of that many bytes. Looking at a shorter one would make the
+    /// server keep it in more memory.
+    pub fn is_as_long_as(&self, name: &Arg, len: usize) -> bool {
+        let handle = Handle::open(self, name, READ | QUIET);
+        // SAFETY: the handle is open.
+        !handle.0.is_null() && unsafe { api!(RedisModule_ValueLength)(handle.0) } >= len
+    }
+
     /// When the key expires, in Unix ms.
     pub fn expiry(&self, name: &Arg) -> Option<u64> {
         let handle = Handle::open(self, name, READ | QUIET);

@@ -4,18 +4,15 @@
 //! in a queued transaction, behind a pause, and as their last command. A module cannot see those,
 //! so once clients may have used Guard it refuses to go.
 
-use std::{
-    ffi::c_void,
-    sync::atomic::{AtomicU64, Ordering::Relaxed},
-};
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use redis_module::raw::{self, RedisModuleCtx, RedisModuleEvent};
 
 use super::{
     ERR, LogLevel, Module, OK, Owned, Server, ServerInfo,
     callbacks::{
-        REDIS_SLOT_MIGRATION, VALKEY_SLOT_MIGRATION, on_any_command, on_event, on_eviction,
-        on_info, shield,
+        REDIS_SLOT_MIGRATION, VALKEY_SLOT_MIGRATION, on_any_command, on_event, on_info,
+        on_key_event, shield,
     },
     command, config,
     keys::PXAT,
@@ -62,7 +59,7 @@ fn traffic() -> u64 {
 }
 
 /// Valkey unloads its modules as it exits.
-extern "C" fn on_shutdown(_: *mut RedisModuleCtx, _: RedisModuleEvent, _: u64, _: *mut c_void) {
+pub(super) fn end_service() {
     TRAFFIC_AT_LOAD.store(NOT_LOADED, Relaxed);
 }
 
@@ -146,7 +143,7 @@ fn set_up<M: Module>(server: &Server, args: i32) -> Result<(), String> {
         config::register::<M>(server),
         "a guard.* setting is invalid, as logged above",
     )?;
-    M::start()?;
+    M::start(server)?;
 
     // Last, since Redis 7.0 does not take callbacks back from a module that fails to load.
     // SAFETY: the context is the loading one, and each callback has the type that the API names.
@@ -164,18 +161,18 @@ fn set_up<M: Module>(server: &Server, args: i32) -> Result<(), String> {
         subscribe(raw::REDISMODULE_EVENT_LOADING);
         subscribe(raw::REDISMODULE_EVENT_SWAPDB);
         subscribe(raw::REDISMODULE_EVENT_CONFIG);
+        subscribe(raw::REDISMODULE_EVENT_MASTER_LINK_CHANGE);
+        subscribe(raw::REDISMODULE_EVENT_REPL_ASYNC_LOAD);
+        subscribe(raw::REDISMODULE_EVENT_FLUSHDB);
+        subscribe(raw::REDISMODULE_EVENT_PERSISTENCE);
+        subscribe(raw::REDISMODULE_EVENT_SHUTDOWN);
+        // Not those of strings, which every `SET` would pay for. Each entry has an expiry.
         api!(RedisModule_SubscribeToKeyspaceEvents)(
             server.context,
-            raw::REDISMODULE_NOTIFY_EVICTED,
-            Some(on_eviction::<M>),
-        );
-        api!(RedisModule_SubscribeToServerEvent)(
-            server.context,
-            RedisModuleEvent {
-                id: raw::REDISMODULE_EVENT_SHUTDOWN,
-                dataver: 1,
-            },
-            Some(on_shutdown),
+            raw::REDISMODULE_NOTIFY_EVICTED
+                | raw::REDISMODULE_NOTIFY_GENERIC
+                | raw::REDISMODULE_NOTIFY_LOADED,
+            Some(on_key_event::<M>),
         );
         api!(RedisModule_RegisterInfoFunc)(server.context, Some(on_info::<M>));
         if server.flags().is_cluster() {

@@ -16,8 +16,8 @@ macro_rules! api {
 
 mod alloc;
 mod blocking;
+mod call;
 mod callbacks;
-mod cluster;
 mod command;
 mod config;
 mod info;
@@ -55,7 +55,7 @@ pub trait Module: 'static {
 
     fn load(server: &Server);
     /// The settings have their values. An error stops the load.
-    fn start() -> Result<(), String>;
+    fn start(server: &Server) -> Result<(), String>;
     fn unload();
     /// `args` is what follows the command's name, and its subcommand.
     fn command(command: &Command<Self::Run>, server: &mut Server, args: &[Arg]);
@@ -63,8 +63,8 @@ pub trait Module: 'static {
     /// since a server is free to look for keys on an I/O thread.
     fn counted_keys(args: &[Arg]) -> usize;
     fn event(server: &mut Server, event: Event);
-    /// The server has dropped a key of the selected database for want of memory.
-    fn evicted(server: &mut Server, key: &Arg);
+    /// The key is in the selected database. The module's own writes do not come here.
+    fn key_event(server: &mut Server, event: KeyEvent, key: &Arg);
     /// A client has sent `CLUSTER` with these first arguments. The server may yet refuse it.
     fn cluster_command(args: [&[u8]; 3]);
     fn info(info: &mut Info);
@@ -85,15 +85,49 @@ pub enum Event {
         id: BlockedId,
         owed_reply: bool,
     },
-    /// The role has changed, or a snapshot is replacing the data.
-    Reset {
+    RoleChanged {
         promoted: bool,
     },
+    /// This replica has reached its primary, and has its data or is being sent what it missed.
+    Synced,
+    Loading(Source),
+    /// All data is about to give way to a primary's, which was loaded out of sight.
+    Replacing,
+    /// A load has ended, well or not.
+    Loaded,
+    /// One database is being emptied, or all.
+    Flushing(Option<u32>),
+    /// The server's own process begins to write a file, or has done so.
+    Saving {
+        is_snapshot: bool,
+    },
+    Saved,
+    /// Comes after the last save.
+    ShuttingDown,
     SwapDb(u32, u32),
     /// A step of an atomic slot migration.
     SlotsMoving {
         outward: bool,
+        starts: bool,
     },
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Source {
+    Snapshot,
+    AppendOnlyFile,
+    Primary,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum KeyEvent {
+    Evicted,
+    /// Deleted, renamed or moved away. Not expired.
+    Removed,
+    /// It was given an expiry, as by `SET … PXAT`, or read from a snapshot.
+    Written,
+    /// Restored, or renamed, copied or moved here.
+    Arrived,
 }
 
 /// State that all callbacks share.

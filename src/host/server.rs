@@ -3,12 +3,13 @@
 use std::{
     cell::Cell,
     ffi::{CStr, CString},
+    ops::Deref,
     ptr,
 };
 
 use redis_module::raw::{self, RedisModuleCtx, RedisModuleUser};
 
-use super::{OK, Owned, native};
+use super::{Arg, OK, Owned, native};
 
 pub struct Server {
     pub(super) context: *mut RedisModuleCtx,
@@ -87,6 +88,14 @@ impl Server {
         unsafe { api!(RedisModule_SelectDb)(self.context, db as i32) == OK }
     }
 
+    /// The numbers of the databases that hold keys. It selects each in turn.
+    pub fn databases_in_use(&self) -> Vec<u32> {
+        // SAFETY: the context is live.
+        let has_keys = || unsafe { api!(RedisModule_DbSize)(self.context) } > 0;
+        let all = (0..).take_while(|&db| self.select(db));
+        all.filter(|_| has_keys()).collect()
+    }
+
     /// While this holds, replicating anything would crash the server.
     pub fn writes_paused(&self) -> bool {
         // SAFETY: it takes no arguments.
@@ -102,6 +111,18 @@ impl Server {
                 key.raw(),
                 raw::REDISMODULE_CMD_KEY_ACCESS as i32,
             )
+        })
+    }
+
+    pub fn may_delete(&self, keys: impl IntoIterator<Item: Deref<Target = Arg>>) -> bool {
+        self.user_may(|user| {
+            let check = |key: &Arg| {
+                let delete = raw::REDISMODULE_CMD_KEY_DELETE as i32;
+                // SAFETY: the user and the key are live.
+                unsafe { api!(RedisModule_ACLCheckKeyPermissions)(user, key.0, delete) }
+            };
+            let mut verdicts = keys.into_iter().map(|key| check(&key));
+            verdicts.find(|&verdict| verdict != OK).unwrap_or(OK)
         })
     }
 

@@ -7,6 +7,7 @@ pub mod options;
 pub mod pattern;
 pub mod policy;
 pub mod policy_file;
+pub mod purge;
 pub mod values;
 
 use std::{fmt, slice};

@@ -3,6 +3,7 @@
 use super::{
     Error, Result, each_long_option, each_option,
     policy::after_literal,
+    purge,
     values::{
         self, MAX_KEY_BYTES, MAX_LIFE, count, duration, duration_text, probability, sized, span,
     },
@@ -10,6 +11,7 @@ use super::{
 use crate::engine::{
     DAY, HOUR, Ms, SECOND,
     answer::Token,
+    entry::Tag,
     gates::filter::Shape,
     ids::{Depth, MAX_DEPTH},
     inbox::MAX_NAME_BYTES,
@@ -19,6 +21,7 @@ use crate::engine::{
 };
 
 pub const MAX_READ_BATCH: u64 = 10_000;
+const MAX_TAGS: u64 = 1000;
 const MAX_WRITE_BATCH: usize = 100_000;
 const MAX_WRITE_BATCH_BYTES: usize = 16 << 20;
 
@@ -136,36 +139,35 @@ pub fn write_batch(what: &str, names: &[impl AsRef<[u8]>]) -> Result<()> {
     Ok(())
 }
 
-pub fn setj(args: &[impl AsRef<[u8]>]) -> Result<WriteOptions> {
+pub fn setj(args: &[impl AsRef<[u8]>]) -> Result<(WriteOptions, Vec<Tag>)> {
     write(
         args,
         &[
-            "LEASE", "LAG", "EX", "PX", "TTL", "JITTER", "STALE", "AHEAD",
+            "LEASE", "LAG", "EX", "PX", "TTL", "JITTER", "STALE", "AHEAD", "TAGS",
         ],
     )
 }
 
-pub fn setnull(args: &[impl AsRef<[u8]>]) -> Result<WriteOptions> {
-    write(args, &["LEASE", "LAG", "EX", "PX", "TTL", "JITTER"])
+pub fn setnull(args: &[impl AsRef<[u8]>]) -> Result<(WriteOptions, Vec<Tag>)> {
+    write(args, &["LEASE", "LAG", "EX", "PX", "TTL", "JITTER", "TAGS"])
 }
 
-fn write(args: &[impl AsRef<[u8]>], names: &[&'static str]) -> Result<WriteOptions> {
-    let mut options = WriteOptions::default();
-    let mut lag = None;
-    each_option(args, names, &[], |name, value| {
+fn write(args: &[impl AsRef<[u8]>], names: &[&'static str]) -> Result<(WriteOptions, Vec<Tag>)> {
+    let (mut options, mut tags) = (WriteOptions::default(), Vec::new());
+    each_long_option(args, names, &[], |name, value, rest| {
         match name {
             "LEASE" => options.lease = Some(Token::parse(value)),
-            "LAG" => lag = Some(duration(name, value, 0..=DAY)?),
+            "LAG" => options.lag = Some(duration(name, value, 0..=DAY)?),
+            "TAGS" => {
+                let (given, after) = purge::split_tags(value, rest.as_slice(), 0..=MAX_TAGS)?;
+                (tags, *rest) = (purge::hashed(given), after.iter());
+            }
             _ => set_lifetime(&mut options.lifetime, name, value)?,
         }
         Ok(())
     })?;
-    if lag.is_some() && options.lease.is_none() {
-        return Err(Error::new("LAG is valid only with LEASE"));
-    }
-    options.lag = lag.unwrap_or(0);
     check_lifetime(&options.lifetime)?;
-    Ok(options)
+    Ok((options, tags))
 }
 
 pub(super) fn set_lifetime(lifetime: &mut Lifetime, name: &str, value: &[u8]) -> Result<()> {

@@ -141,14 +141,12 @@ fn a_repeated_option() {
 }
 
 #[test]
-fn options_that_conflict_or_need_another() {
+fn options_that_conflict() {
     assert_refused([
         "GUARD.GET value BARE WITHTTL => BARE WITHTTL",
         "GUARD.SETJ k v EX 1 PX 1000 => EX PX",
         "GUARD.SETJ k v TTL 1s EX 1 => EX TTL",
         "GUARD.SETNULL k PX 1 TTL 1s => PX TTL",
-        "GUARD.SETJ k v LAG 1s => LAG LEASE",
-        "GUARD.SETNULL k LAG 1s => LAG LEASE",
         "GUARD.SETJ k v LEASE TOKEN TTL 1m AHEAD 1m => AHEAD TTL",
         "GUARD.SETJ k v EX 60 AHEAD 2m => AHEAD TTL",
         "GUARD.POLICY SET p: TTL 1m AHEAD 1m => AHEAD TTL",

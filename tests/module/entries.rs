@@ -43,7 +43,7 @@ fn an_entry_made_persistent_still_ends_at_its_deadline() {
 fn an_entry_of_a_newer_format_is_refused_and_kept() {
     let guard = Guard::start();
     guard.ok("GUARD.SETJ k v");
-    guard.run(format!(r"SETRANGE k {FORMAT_OFFSET} \x02"));
+    guard.run(format!(r"SETRANGE k {FORMAT_OFFSET} \x03"));
     let before = guard.snapshot();
     for line in ["GET k", "MGET 2 new k", "PEEK k", "DISCARD k v"] {
         let reply = guard.run(format!("GUARD.{line}"));
@@ -56,7 +56,7 @@ fn an_entry_of_a_newer_format_is_refused_and_kept() {
 fn an_entry_of_a_newer_format_can_still_be_invalidated() {
     let guard = Guard::start();
     guard.ok("GUARD.SETJ k v");
-    guard.run(format!(r"SETRANGE k {FORMAT_OFFSET} \x02"));
+    guard.run(format!(r"SETRANGE k {FORMAT_OFFSET} \x03"));
     assert_eq!(guard.run("GUARD.DEL k"), 1);
 }
 

@@ -23,7 +23,7 @@ fn explain_of_an_untouched_key_has_every_field() {
     assert_eq!(
         Guard::start().run("GUARD.EXPLAIN k"),
         "state missing fresh_ms 0 usable_ms 0 lease_ms 0 backoff_ms 0 waiters 0 policy  \
-         match none gate none breaker off"
+         match none gate none breaker off tags 0"
     );
 }
 

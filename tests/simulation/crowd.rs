@@ -32,8 +32,11 @@ impl Keys {
 }
 
 impl Keyspace for Keys {
-    fn look(&mut self, key: Key) -> Found {
-        (self.stored.get(key.name)).map_or(Found::Missing, |stored| stored.read(self.now).0)
+    fn read(&mut self, key: Key, view: &mut dyn FnMut(Found, &[redis_guard::engine::entry::Tag])) {
+        view(
+            (self.stored.get(key.name)).map_or(Found::Missing, |stored| stored.read(self.now).0),
+            &[],
+        );
     }
 
     fn may_write(&self) -> bool {
@@ -113,6 +116,7 @@ impl Server {
             key: key(name),
             value,
             options,
+            tags: &[],
             memory_full: false,
         };
         let found = self.keys.look(write.key);
@@ -280,7 +284,7 @@ impl Crowd {
         for (name, token) in call.leases.drain(..) {
             let options = WriteOptions {
                 lease: Some(token),
-                lag: habit.lag,
+                lag: Some(habit.lag),
                 ..WriteOptions::default()
             };
             self.server.write(&name, Some(b"v"), options);

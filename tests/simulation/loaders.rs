@@ -101,9 +101,10 @@ impl World {
             value: value.as_deref(),
             options: WriteOptions {
                 lease: Some(loader.token),
-                lag: declared_lag,
+                lag: Some(declared_lag),
                 lifetime,
             },
+            tags: &[],
             memory_full: self.memory_full,
         };
         let found = if self.sabotage == Some(Sabotage::NoFence) {

@@ -114,9 +114,9 @@ impl Rows<'_> {
 }
 
 impl Keyspace for Rows<'_> {
-    fn look(&mut self, key: Key) -> Found {
+    fn read(&mut self, key: Key, view: &mut dyn FnMut(Found, &[redis_guard::engine::entry::Tag])) {
         let now = self.now;
-        self.stored(key).read(now).0
+        view(self.stored(key).read(now).0, &[]);
     }
 
     fn may_write(&self) -> bool {

@@ -46,6 +46,7 @@ impl World {
                     key: row.key(),
                     value: value.as_deref(),
                     options,
+                    tags: &[],
                     memory_full: false,
                 };
                 let (written, effect) = self.engine.write(&write, &found, clocks);

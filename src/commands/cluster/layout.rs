@@ -10,25 +10,24 @@ pub struct Layout {
     /// Owned, and not migrating.
     pub settled: SlotSet,
     pub importing: SlotSet,
+    /// A node knows this from its start, a moment before it begins to replicate.
+    pub is_replica: bool,
 }
 
 impl Layout {
     /// Reads this node's line of `CLUSTER NODES`.
     pub fn parse(nodes: &[u8]) -> Self {
-        let is_myself = |line: &&[u8]| {
-            line.split_str(" ")
-                .nth(2)
-                .is_some_and(|flags| flags.contains_str("myself"))
+        let has_flag = |line: &[u8], flag| {
+            (line.split_str(" ").nth(2)).is_some_and(|flags| flags.contains_str(flag))
         };
-        let mut layout = Self::default();
+        let myself = nodes.lines().find(|line| has_flag(line, "myself"));
+        let myself = myself.unwrap_or_default();
+        let mut layout = Self {
+            is_replica: has_flag(myself, "slave"),
+            ..Self::default()
+        };
         // Ranges come first, then `[slot->-node]` and `[slot-<-node]`.
-        for field in nodes
-            .lines()
-            .find(is_myself)
-            .unwrap_or_default()
-            .split_str(" ")
-            .skip(8)
-        {
+        for field in myself.split_str(" ").skip(8) {
             let (first, rest) = field.split_once_str("-").unwrap_or((field, field));
             match (
                 first.strip_prefix(b"[").and_then(slot_number),
@@ -45,6 +44,12 @@ impl Layout {
             }
         }
         layout
+    }
+
+    /// The slots in which a key of Guard's own would stay here longest, if there are any.
+    pub fn safest_slots(&self) -> Option<&SlotSet> {
+        let best_first = [&self.settled, &self.importing, &self.owned];
+        best_first.into_iter().find(|slots| slots.count() > 0)
     }
 
     pub fn serves(&self, slot: usize) -> bool {

@@ -30,6 +30,23 @@ pub struct Cluster {
     /// When the layout was read. With `None`, it must be read before any slot is used.
     checked_at: Option<Ms>,
     all_disturbed: bool,
+    /// Atomic migrations in progress: inward, and outward.
+    migrations: [usize; 2],
+}
+
+impl Cluster {
+    pub fn serves(&self, key: &[u8]) -> bool {
+        self.layout.serves(slot_of(key))
+    }
+
+    pub fn is_replica(&self) -> bool {
+        self.layout.is_replica
+    }
+
+    /// The keys of an atomic import are hidden until it ends.
+    pub fn is_importing(&self) -> bool {
+        self.migrations[0] > 0
+    }
 }
 
 impl Guard {
@@ -77,6 +94,17 @@ impl Guard {
         }
     }
 
+    pub(super) fn on_atomic_migration(&mut self, outward: bool, starts: bool) {
+        self.distrust_slots(outward);
+        if let Some(cluster) = &mut self.cluster {
+            let count = &mut cluster.migrations[usize::from(outward)];
+            *count = count.saturating_add_signed(if starts { 1 } else { -1 });
+        }
+        if !outward {
+            self.purging.restart_scan();
+        }
+    }
+
     #[inline(always)]
     fn check_slots_if(&mut self, server: &Server, in_doubt: impl FnOnce(&Cluster) -> bool) {
         if self
@@ -106,6 +134,7 @@ impl Guard {
         cluster
             .stranded
             .update(&named.aborted, &cluster.layout, &layout);
+        self.purging.records.settle_in(layout.safest_slots());
         (cluster.layout, cluster.checked_at) = (layout, Some(now.steady));
     }
 }

@@ -1,7 +1,6 @@
 //! Where the policies live between restarts: in a file of their own, or on the `guard.policies`
 //! line of the server's configuration. Never in both, since one would silently undo the other.
 
-mod disk;
 mod own_file;
 mod server_config;
 

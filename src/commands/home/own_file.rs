@@ -8,8 +8,9 @@ use std::{
 
 use encoding_rs_io::DecodeReaderBytesBuilder;
 
-use super::{disk, in_file};
+use super::in_file;
 use crate::{
+    commands::disk,
     engine::policies::Declared,
     syntax::{Result, pattern::Compiler, policy_file::PolicyFile},
 };

@@ -8,8 +8,9 @@ use std::{
 
 use bstr::ByteSlice;
 
-use super::{disk, in_file};
+use super::in_file;
 use crate::{
+    commands::disk,
     host::ServerInfo,
     syntax::{
         Quoted, Result,

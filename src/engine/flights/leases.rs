@@ -2,7 +2,7 @@
 
 use super::{
     Context, Flights,
-    flight::{Flight, Lease},
+    flight::{Lease, Waiter},
     visit::Visit,
 };
 use crate::engine::{
@@ -10,6 +10,7 @@ use crate::engine::{
     entry::{Effect, Found},
     ids::{ClientId, Fingerprint, FlightId, Key},
     policies::stats::Counter,
+    purges::Moment,
     time::Ms,
 };
 
@@ -78,23 +79,28 @@ impl Flights {
         effect
     }
 
-    /// A fill whose loader may have missed a write. It answers only the waiters that asked before
-    /// that write, and then acts as a release.
-    pub fn fill_lagging(
+    /// A fill whose loader may have missed a write, or that `purge`. It answers only the waiters
+    /// that asked before then, and acts as a release.
+    pub fn fill_outdated(
         &mut self,
         cx: &mut Context,
         key: Key,
         by: &Presented,
-        lag: Ms,
+        (lag, purge): (Ms, Option<Moment>),
         (answer, value): (Answer, Option<&[u8]>),
     ) -> Effect {
         let flight = &self.all[by.flight as usize].flight;
         let (fingerprint, policy, lease) = (flight.fingerprint, flight.policy, &by.lease);
         let (held_back, effect) = self.change_at_key(cx, by.flight, by.found, |visit| {
             record_load(visit, lease);
-            visit.answer_those(|w| lease.has_seen(w.written_at, lag), answer, value);
+            let is_served = |waiter: &Waiter| {
+                lease.has_seen(waiter.written_at, lag)
+                    && purge.is_none_or(|purge| waiter.ticket.serial < purge.serial)
+            };
+            visit.answer_those(is_served, answer, value);
             visit.end_lease(lease.serial);
-            let until = hold_back_until(visit.flight, lease, lag, visit.cx.now.steady)?;
+            let purged_at = purge.map_or(0, |purge| purge.at);
+            let until = hold_back_until(visit, lease, lag, purged_at)?;
             visit.flight.held_back_until = until;
             (!by.is_current).then(|| (until, visit.flight.waiters.take_all()))
         });
@@ -238,11 +244,12 @@ fn record_load(visit: &mut Visit, lease: &Lease) {
 
 /// After a lagging fill, the time from which one more such load could answer the longest waiter and
 /// all who asked with it. `None` if they had better load in turn: they are few, or cannot all wait.
-fn hold_back_until(flight: &Flight, lease: &Lease, lag: Ms, now: Ms) -> Option<Ms> {
-    let until = flight.waiters.first(0)?.written_at + lag + 1;
+fn hold_back_until(visit: &Visit, lease: &Lease, lag: Ms, purged_at: Ms) -> Option<Ms> {
+    let (flight, now) = (&*visit.flight, visit.cx.now.steady);
+    let until = flight.waiters.first(0)?.written_at.max(purged_at) + lag + 1;
     let (waiters, took) = (flight.waiters.len(), now - lease.granted_at);
     let in_turn = (waiters as Ms - 1) * took;
     let is_worth_it = waiters >= CROWD || waiters > 1 && now + 4 * in_turn >= until;
     let all_can_wait = || (flight.waiters.iter()).all(|w| until + 2 * took < w.ticket.deadline);
-    (flight.holder.is_none() && is_worth_it && all_can_wait()).then_some(until)
+    (lag > 0 && flight.holder.is_none() && is_worth_it && all_can_wait()).then_some(until)
 }

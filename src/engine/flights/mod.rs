@@ -39,6 +39,7 @@ use super::{
     lag::RecentWrites,
     limits::Limits,
     policies::Policies,
+    purges::Purges,
     scrap::Scrap,
     slots::Slots,
     time::{Ms, Now},
@@ -50,12 +51,23 @@ const MAX_SUPERSEDED: usize = 16;
 /// The rest of the engine, as flights need it.
 pub struct Context<'a> {
     pub policies: &'a mut Policies,
+    pub purges: &'a Purges,
     pub recent: &'a RecentWrites,
     pub slots: &'a Slots,
     pub limits: &'a Limits,
     pub serials: &'a Serials,
     pub fingerprinter: Fingerprinter,
     pub now: Now,
+}
+
+impl Context<'_> {
+    /// When the key was last written, or later.
+    pub fn last_write(&self, key: Key, id: Fingerprint) -> Ms {
+        let settled_since = self.slots.settled_since(key.name);
+        settled_since.map_or(self.now.steady, |since| {
+            since.max(self.recent.last(id.of_name))
+        })
+    }
 }
 
 struct Filed {
@@ -148,12 +160,18 @@ impl Flights {
         }
     }
 
-    /// Marks the leases so far as older than a `SOFTDEL`. If there are any, says when their key
+    /// Marks the leases before a serial as older than a `SOFTDEL`. If the key has any, says when it
     /// expires.
-    pub fn soften(&mut self, cx: &mut Context, key: Fingerprint, found: &Found) -> Option<Ms> {
+    pub fn soften(
+        &mut self,
+        cx: &mut Context,
+        key: Fingerprint,
+        found: &Found,
+        serial: u64,
+    ) -> Option<Ms> {
         let id = self.catch_up_key(cx, key, found)?;
         self.change(cx, id, |visit| {
-            visit.flight.softened_below = visit.cx.serials.next();
+            visit.flight.softened_below = serial.max(visit.flight.softened_below);
             visit.flight.claims().map(|_| visit.flight.key_expires_at)
         })
     }

@@ -5,7 +5,7 @@
 use super::{Context, Filed, Flights, index::Stage};
 use crate::engine::{
     answer::{Answer, RetryReason, Ticket},
-    entry::Keyspace,
+    entry::{Found, Keyspace},
     ids::{Depth, FlightId, LoadId, OwnedKey, PolicyId},
     policies::line::{Asker, Place},
     time::Ms,
@@ -276,7 +276,10 @@ impl Flights {
         let state = |filed: &Filed| (filed.filing, filed.flight.generation);
         let before = state(&self.all[id as usize]);
         let key = OwnedKey::new(self.all[id as usize].flight.key.get());
-        let found = keys.look(key.get());
+        let mut found = Found::Missing;
+        keys.read(key.get(), &mut |held, tags| {
+            found = cx.purges.see(key.get(), held, tags)
+        });
         self.catch_up(cx, id, &found);
         self.change(cx, id, |_| {});
         let filed = &self.all[id as usize];

@@ -102,7 +102,7 @@ impl Visit<'_, '_> {
                 (*header, header.usable_until)
             }
             _ => {
-                let header = Header::placeholder(self.cx.serials.next());
+                let header = Header::placeholder(self.cx.serials.next_generation());
                 let by_expiry = self.cx.limits.eviction == Eviction::SoonestToExpire;
                 let expires_at = wall + u64::from(by_expiry) * LONGER_THAN_MOST_ENTRIES;
                 self.effect = Effect::Store(header, expires_at);
@@ -182,13 +182,8 @@ impl Visit<'_, '_> {
         }
     }
 
-    /// When the key was last written, or later.
     pub fn last_write(&self) -> Ms {
-        let Context { slots, recent, .. } = &*self.cx;
-        let settled_since = slots.settled_since(self.flight.key.get().name);
-        settled_since.map_or(self.cx.now.steady, |since| {
-            since.max(recent.last(self.flight.fingerprint.of_name))
-        })
+        (self.cx).last_write(self.flight.key.get(), self.flight.fingerprint)
     }
 
     pub fn join(&mut self, waiter: Waiter) {

@@ -23,6 +23,7 @@ pub enum OpenReason {
     SwapDb,
     Slots,
     Add,
+    Purge,
     Fault,
 }
 
@@ -36,6 +37,7 @@ impl OpenReason {
             Self::SwapDb => "swapdb",
             Self::Slots => "slots",
             Self::Add => "add",
+            Self::Purge => "purge",
             Self::Fault => "fault",
         }
     }
@@ -54,6 +56,8 @@ pub struct Build {
     pub filter: Filter,
     /// In a cluster, the slots that were settled here at `BEGIN`.
     pub(super) slots: Option<Box<SlotSet>>,
+    /// Longer prefixes that were purged since `BEGIN`, and so may have new rows.
+    pub(super) exempt: Vec<Box<[u8]>>,
     pub(super) ttl: Ms,
     /// It expires by then, whatever its TTL.
     pub(super) trusted_until: Ms,
@@ -63,6 +67,10 @@ pub struct Build {
 }
 
 impl Build {
+    pub(super) fn exempts(&self, key: &[u8]) -> bool {
+        self.exempt.iter().any(|prefix| key.starts_with(prefix))
+    }
+
     pub fn slot_count(&self) -> usize {
         self.slots.as_ref().map_or(SLOTS, |slots| slots.count())
     }
@@ -92,6 +100,7 @@ impl Gate {
         match self.sealed.as_ref().filter(judges) {
             None => Verdict::Open,
             Some(build) if build.filter.contains(hash) => Verdict::Pass,
+            Some(build) if build.exempts(key) => Verdict::Open,
             Some(_) => Verdict::Reject,
         }
     }
@@ -121,7 +130,9 @@ impl Gate {
             let judged = build.slots.as_deref().zip(slots);
             // Just after a promotion, a new build would expire no later than this one.
             let is_expiring = build.ends_at <= now + build.ttl / 4 && build.ends_at < trusted_until;
-            is_expiring || judged.is_some_and(|(judged, settled)| !judged.covers(settled))
+            is_expiring
+                || !build.exempt.is_empty()
+                || judged.is_some_and(|(judged, settled)| !judged.covers(settled))
         };
         self.building.is_none()
             && self.rests_until <= now

@@ -20,6 +20,8 @@ use super::{
 
 pub const MAX_GATES: usize = 1024;
 pub const DEFAULT_MAX_GATE_BYTES: u64 = 512 << 20;
+/// Each rejection goes through them.
+const MAX_EXEMPT_PREFIXES: usize = 32;
 /// About a millisecond's worth of each.
 const CHUNKS_MADE_PER_TICK: usize = 8;
 const CHUNKS_FREED_PER_TICK: usize = 32;
@@ -197,6 +199,7 @@ impl Gates {
             id,
             filter: Filter::new(shape, id),
             slots: slots.cloned().map(Box::new),
+            exempt: Vec::new(),
             ttl,
             trusted_until: self.trusted_until(now),
             begun_at: now,
@@ -322,9 +325,33 @@ impl Gates {
         self.open(OpenReason::Expired, |_, build| build.ends_at <= now);
     }
 
-    pub fn swap_databases(&mut self, first: u32, second: u32) {
+    pub(super) fn swap_databases(&mut self, first: u32, second: u32) {
         if first != second {
             self.open(OpenReason::SwapDb, |db, _| db == first || db == second);
+        }
+    }
+
+    /// Rows may have been inserted under the prefix, so no filter so far may reject a key there.
+    pub(super) fn exempt(&mut self, purged: Key) {
+        let Some(gates) = self.by_db.get_mut(&purged.db) else {
+            return;
+        };
+        let mut unfit = Vec::new();
+        for position in 0..gates.len() {
+            let is_whole = gates.prefix(position).starts_with(purged.name);
+            let is_part = purged.name.starts_with(gates.prefix(position));
+            let gate = &mut gates[position];
+            for build in gate.sealed.iter_mut().chain(&mut gate.building) {
+                let is_new_part = is_part && !build.exempts(purged.name);
+                if is_whole || is_new_part && build.exempt.len() == MAX_EXEMPT_PREFIXES {
+                    unfit.push(build.id);
+                } else if is_new_part {
+                    build.exempt.push(purged.name.into());
+                }
+            }
+        }
+        if !unfit.is_empty() {
+            self.open(OpenReason::Purge, |_, build| unfit.contains(&build.id));
         }
     }
 

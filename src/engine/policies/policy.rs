@@ -91,6 +91,7 @@ impl Policy {
         };
         Header {
             kind,
+            is_tagged: false,
             generation,
             // An `AHEAD` that covers the whole TTL would reload on every read.
             refresh_at: fresh_until - if ahead < ttl { ahead } else { ttl / 2 },

@@ -1,6 +1,6 @@
-//! Questions that only the `CLUSTER` command answers.
+//! Questions that only the server's own commands answer.
 
-use std::slice;
+use std::{ffi::CStr, slice};
 
 use redis_module::raw::RedisModuleCallReply;
 
@@ -10,17 +10,17 @@ impl Server {
     /// The text of `CLUSTER NODES`, or none if the server refuses.
     pub fn cluster_nodes(&self) -> Vec<u8> {
         // SAFETY: the reply is live.
-        self.ask_cluster(&["NODES"], |reply| unsafe { text(reply) })
+        self.ask(native::CLUSTER, &["NODES"], |reply| unsafe { text(reply) })
     }
 
     /// The `host:port` that a redirect should give for a slot, unless it is this node's or nobody's.
     pub fn other_owner(&self, slot: usize) -> Option<String> {
-        let myself = self.ask_cluster(&["MYID"], |reply| {
+        let myself = self.ask(native::CLUSTER, &["MYID"], |reply| {
             // SAFETY: the reply is live.
             unsafe { text(reply) }
         });
         // SAFETY: the reply and its parts are live, and a part is used only if it is not null.
-        self.ask_cluster(&["SLOTS"], |ranges| unsafe {
+        self.ask(native::CLUSTER, &["SLOTS"], |ranges| unsafe {
             let part = |of, index| {
                 Some(api!(RedisModule_CallReplyArrayElement)(of, index)).filter(|it| !it.is_null())
             };
@@ -36,26 +36,30 @@ impl Server {
 
     /// Those in the selected database.
     pub fn keys_in_slot(&self, slot: usize, most: usize) -> Vec<Owned> {
-        self.ask_cluster(
-            &["GETKEYSINSLOT", &slot.to_string(), &most.to_string()],
-            |reply| {
-                // SAFETY: the reply is live, and gives null past its end or if it is no array. Each
-                // string is a new one.
-                unsafe {
-                    (0..)
-                        .map(|index| api!(RedisModule_CallReplyArrayElement)(reply, index))
-                        .take_while(|key| !key.is_null())
-                        .filter_map(|key| {
-                            Owned::adopt(api!(RedisModule_CreateStringFromCallReply)(key))
-                        })
-                        .collect()
-                }
-            },
-        )
+        let args = ["GETKEYSINSLOT", &slot.to_string(), &most.to_string()];
+        self.ask_for_strings(native::CLUSTER, &args)
     }
 
-    fn ask_cluster<T: Default>(
+    /// One of the server's settings, unless `CONFIG` was renamed.
+    pub fn setting(&self, name: &str) -> Option<Owned> {
+        self.ask_for_strings(c"CONFIG", &["GET", name]).pop()
+    }
+
+    fn ask_for_strings(&self, command: &CStr, args: &[&str]) -> Vec<Owned> {
+        // SAFETY: the reply is live, and gives null past its end or if it is no array. Each string
+        // is a new one.
+        self.ask(command, args, |reply| unsafe {
+            (0..)
+                .map(|index| api!(RedisModule_CallReplyArrayElement)(reply, index))
+                .take_while(|item| !item.is_null())
+                .filter_map(|item| Owned::adopt(api!(RedisModule_CreateStringFromCallReply)(item)))
+                .collect()
+        })
+    }
+
+    fn ask<T: Default>(
         &self,
+        command: &CStr,
         args: &[&str],
         read: impl FnOnce(*mut RedisModuleCallReply) -> T,
     ) -> T {
@@ -65,7 +69,7 @@ impl Server {
         unsafe {
             let reply = api!(RedisModule_Call)(
                 self.context,
-                native::CLUSTER.as_ptr(),
+                command.as_ptr(),
                 c"v".as_ptr(),
                 argv.as_ptr(),
                 argv.len(),
