@@ -4,7 +4,7 @@ use guard_testkit::{Connection, Server};
 
 use crate::support::*;
 
-const APPLICATION: &str = "+guard.get +guard.mget +guard.peek +guard.setj +guard.setnull +guard.renew \
+const APPLICATION: &str = "+guard.get +guard.mget +guard.listen +guard.peek +guard.setj +guard.setnull +guard.renew \
                            +guard.release +guard.fail +guard.del +guard.softdel +guard.discard";
 
 fn log_in(server: &Server, rules: &str) -> Connection {

@@ -82,6 +82,15 @@ fn listening_needs_no_key_and_tracks_none() {
 }
 
 #[test]
+fn a_user_who_may_read_by_category_may_listen() {
+    let server = Server::start();
+    let mut client = user(&server, "app", "~user:* +@read +@write");
+    let is_refused =
+        ["GUARD.GET user:1", "GUARD.LISTEN k box WAIT 0"].map(|it| client.run(it).is_error());
+    assert_eq!(is_refused, [server.version() < (7, 2); 2]);
+}
+
+#[test]
 fn answers_that_nobody_reads_stay_within_the_cap_and_expire() {
     let server = Server::with_config("guard.max-bookkeeping 20mb");
     let (mut client, value) = (server.connect(), "v".repeat(200_000));

@@ -178,7 +178,7 @@ fn a_long_queue_of_one_inbox_holds_up_neither_other_readers_nor_its_other_prefix
     guard.lease("k:nested DEPTH 1 WAIT 1h INBOX box t");
     let newcomer = guard.waiter("k:new");
     let mut listener = guard.listener("box");
-    for _ in 0..128 {
+    for _ in 0..32 {
         guard.fill(&key, "v", &token);
         (key, token, _) = only_lease(&listener.read()[1]);
         listener = guard.listener("box");

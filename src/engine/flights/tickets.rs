@@ -21,8 +21,8 @@ use crate::engine::{
     read::Read,
 };
 
-/// The least room in a line, under a budget.
-const LINE: u64 = 128;
+/// The least room in a line, under a budget. Another reader may have to wait for so many loads.
+const LINE: u64 = 32;
 /// Answering more at once would stall the server.
 const MAX_WAITERS_OF_KEY: usize = 50_000;
 const LEASES_PER_REPLY: usize = 3000;
@@ -210,7 +210,11 @@ impl Visit<'_, '_> {
     /// Files a new waiter in its inbox.
     pub fn address(&mut self, waiter: &mut Waiter, call: Call, request: &Request) {
         let rules = self.policy().rules();
-        let budget = rules.max_loads.map(|loads| 2 * loads).or(rules.rate);
+        let budget = [
+            rules.max_loads.map(|loads| 2 * loads),
+            rules.rate.map(|rate| rate / 4),
+        ];
+        let budget = budget.into_iter().flatten().min();
         let queues = (self.lacks_loader(), budget.map(|it| it.max(LINE) as usize));
         let (address, role) = (self.waiting.inboxes).add(call, request, waiter.ticket, queues);
         waiter.address = Some(address);
