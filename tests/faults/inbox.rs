@@ -24,7 +24,16 @@ fn user(server: &Server, name: &str, rules: &str) -> Connection {
 }
 
 fn node(server: &Server) -> Reply {
-    server.run("GUARD.LISTEN k probe WAIT 0")[0].clone()
+    server.run("GUARD.LISTEN b probe WAIT 0")[0].clone()
+}
+
+/// Servers differ in whether they end the wait before the module does.
+#[track_caller]
+fn assert_told_of_new_term(mut listener: Connection, old: &Reply) {
+    match listener.try_read() {
+        Ok(reply) => assert!(reply.is_error() || reply[0] != *old, "{reply}"),
+        Err(error) => assert!(!error.is_timeout(), "the listener was left hanging"),
+    }
 }
 
 #[test]
@@ -206,14 +215,11 @@ fn a_change_of_role_ends_listeners_and_tickets_and_changes_the_node() {
     let first = node(&old);
     lease(&old, "k");
     assert_eq!(old.run(read("k", "t"))[1], first);
-    let mut listener = listen(&old, old.connect(), "k");
+    let listener = listen(&old, old.connect(), "k");
     new.catch_up_with(&old);
     old.ok("FAILOVER");
 
-    match listener.try_read() {
-        Ok(reply) => assert!(reply.is_error() || reply[0] != first, "{reply}"),
-        Err(error) => assert!(!error.is_timeout(), "the listener was left hanging"),
-    }
+    assert_told_of_new_term(listener, &first);
     old.wait_for("master_failover_state", "no-failover");
     assert_eq!(old.run("GUARD.LISTEN k box WAIT 0").status(), "READONLY");
     assert_eq!(old.count("guard_inbox_bytes"), 0);
@@ -275,8 +281,9 @@ fn a_cluster_failover_sends_a_listener_to_the_new_primary() {
     let cluster = Cluster::with_replicas();
     let (old, new) = (&cluster.nodes[0], &cluster.nodes[3]);
     let listener = listen(old, old.connect(), "b");
+    let first = node(old);
     cluster.fail_over(3);
-    assert_all_sent_away(vec![listener]);
+    assert_told_of_new_term(listener, &first);
     let reply = old.run("GUARD.LISTEN b box WAIT 0");
     assert_eq!(
         reply,

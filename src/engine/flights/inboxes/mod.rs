@@ -3,8 +3,8 @@
 //! Such a waiter is in its flight like any other, and has an [`Address`]. Everything about an inbox
 //! that can come due follows from its state, and is worked out in [`Inboxes::refile`].
 
-mod collect;
 mod inbox;
+mod letters;
 mod listeners;
 mod shares;
 mod sieve;
@@ -20,23 +20,21 @@ use xxhash_rust::xxh3::xxh3_64_with_seed;
 
 pub use self::inbox::{LineId, Offer, Role, SlipState};
 use self::{
-    inbox::{Inbox, Letter, Slip, SlipId},
+    inbox::{Inbox, Slip, SlipId},
     listeners::Listener,
     shares::Shares,
     sieve::Sieve,
 };
 use super::seek::Request;
 use crate::engine::{
-    answer::{Answer, Ticket, Token},
+    answer::{Ticket, Token},
     ids::{ClientId, Fingerprint, Key, LoadId},
     inbox::{Call, InboxName},
     limits::Limits,
     scrap::Scrap,
-    time::{Deadlines, Ms, SECOND},
+    time::{Deadlines, Ms},
 };
 
-/// How long an answer waits for a listener.
-const UNREAD_FOR: Ms = 10 * SECOND;
 /// Growing a larger table would stall the server.
 const MAX_SLIPS: usize = 100_000;
 /// A slip, its waiter, and their share of the indexes.
@@ -199,49 +197,6 @@ impl Inboxes {
         self.set_state(at, SlipState::Offered);
     }
 
-    /// Leaves an answer for a ticket. A value that would lie here with no room for it gives way to
-    /// `retry`, since the next read will most likely find it in the key.
-    pub fn post(
-        &mut self,
-        at: Address,
-        key: Key,
-        (mut answer, mut value): (Answer, Option<&Rc<[u8]>>),
-        limits: &Limits,
-        now: Ms,
-    ) {
-        let id = at.inbox as usize;
-        let is_last = |inbox: &Inbox, answer, value: Option<&Rc<[u8]>>| {
-            inbox.letters.back().is_some_and(|last| {
-                last.answer == answer
-                    && last.value.as_ref().map(Rc::as_ptr) == value.map(Rc::as_ptr)
-                    && last.expires_at == now + UNREAD_FOR
-                    && (last.db, &*last.key) == (key.db, key.name)
-            })
-        };
-        if !is_last(&self.all[id], answer, value) {
-            if value.is_some_and(|value| !self.may_keep(&self.all[id], value.len(), limits)) {
-                (answer, value) = (Answer::ASK_AGAIN, None);
-            }
-            if !is_last(&self.all[id], answer, value) {
-                let letter = Letter {
-                    db: key.db,
-                    key: key.name.into(),
-                    answer,
-                    value: value.cloned(),
-                    slips: Vec::new(),
-                    expires_at: now + UNREAD_FOR,
-                };
-                self.charge(id, None, letter.bytes() as isize);
-                self.all[id].letter_bytes += letter.bytes();
-                self.all[id].letters.push_back(letter);
-            }
-        }
-        if let Some(letter) = self.all[id].letters.back_mut() {
-            letter.slips.push(at.slip);
-        }
-        self.set_state(at, SlipState::Unread);
-    }
-
     /// Throws away what has expired, until it meets a chore or has used its `steps`.
     pub fn next_chore(&mut self, steps: &mut usize, now: Ms) -> Option<Chore> {
         while *steps > 0 {
@@ -371,14 +326,6 @@ impl Inboxes {
         Some(slip)
     }
 
-    fn take_letter(&mut self, id: InboxId) -> Option<Letter> {
-        let letter = self.all[id].letters.pop_front()?;
-        self.charge(id, None, -(letter.bytes() as isize));
-        self.all[id].letter_bytes -= letter.bytes();
-        self.all[id].shrink();
-        Some(letter)
-    }
-
     fn charge(&mut self, id: InboxId, asker: Option<ClientId>, bytes: isize) {
         let inbox = &mut self.all[id];
         inbox.bytes = inbox.bytes.saturating_add_signed(bytes);
@@ -387,14 +334,6 @@ impl Inboxes {
 
     fn free(&self, limits: &Limits) -> usize {
         limits.inbox_bytes().saturating_sub(self.bytes())
-    }
-
-    /// What a blocked listener takes at once needs no room.
-    fn may_keep(&self, inbox: &Inbox, bytes: usize, limits: &Limits) -> bool {
-        let goes_at_once = inbox.is_woken || !inbox.blocked.is_empty();
-        let free = self.free(limits).saturating_sub(bytes);
-        goes_at_once && inbox.letter_bytes < collect::MAX_BYTES
-            || self.shares.allows(inbox.user, inbox.bytes + bytes, free)
     }
 }
 
