@@ -129,27 +129,37 @@ impl Discovery {
     /// `CLUSTER SLOTS` leaves out empty primaries and idle replicas; `CLUSTER SHARDS` has them.
     async fn ask_shards(&self, informant: &Node, connection: &Connection) -> Result<Vec<Node>> {
         let mut nodes = slot_owners(&self.target, informant, connection).await?;
-        let shards: Vec<Fields> = connection.query(cmd("CLUSTER").arg("SHARDS")).await?;
-        for shard in shards {
-            for member in shard.get::<Vec<Fields>>("nodes")? {
-                let host: String = member.get("endpoint")?;
-                let port = member.get(if informant.is_tls() {
-                    "tls-port"
-                } else {
-                    "port"
-                });
-                // A node whose address was lost has no port.
-                let Ok(port) = port else { continue };
-                let mut node = as_replica(self.target.node_at(informant.resolve(&host), port)?);
-                node.primary = member.get::<String>("role")? == "master";
-                node.clustered = true;
-                if nodes.iter().all(|known| known.address() != node.address()) {
-                    nodes.push(node);
-                }
+        let shards = connection.query(cmd("CLUSTER").arg("SHARDS")).await?;
+        for node in members(&self.target, informant, shards)? {
+            if nodes.iter().all(|known| known.address() != node.address()) {
+                nodes.push(node);
             }
         }
         Ok(nodes)
     }
+}
+
+/// The nodes in a reply of `CLUSTER SHARDS`, without their slots.
+pub(crate) fn members(target: &Target, informant: &Node, shards: Vec<Fields>) -> Result<Vec<Node>> {
+    let mut nodes = Vec::new();
+    for shard in shards {
+        for member in shard.get::<Vec<Fields>>("nodes")? {
+            let host: String = member.get("endpoint")?;
+            let port = member.get(if informant.is_tls() {
+                "tls-port"
+            } else {
+                "port"
+            });
+            // A node whose address was lost has no port.
+            let Ok(port) = port else { continue };
+            let mut node = as_replica(target.node_at(informant.resolve(&host), port)?);
+            node.primary = member.get::<String>("role")? == "master";
+            node.failed = member.get::<String>("health")?.starts_with("fail");
+            node.clustered = true;
+            nodes.push(node);
+        }
+    }
+    Ok(nodes)
 }
 
 fn as_replica(mut node: Node) -> Node {

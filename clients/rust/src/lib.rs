@@ -7,6 +7,7 @@ mod discovery;
 mod error;
 mod gate;
 mod node;
+mod purge;
 pub mod reply;
 mod target;
 
@@ -27,6 +28,7 @@ pub use error::{BoxError, Error, Result, Unavailable};
 pub use gate::{Gate, GateBuild, GateKeeper, Rebuild};
 pub use local::LocalTier;
 pub use node::{Connection, Node, slot_of};
+pub use purge::{Purge, Tagged};
 pub use target::Target;
 
 /// No caller's code runs under these locks, so a panic leaves nothing half done.

@@ -27,6 +27,8 @@ pub struct Node {
     address: String,
     pub(crate) primary: bool,
     pub(crate) clustered: bool,
+    /// Whether its Cluster has given up on it.
+    pub(crate) failed: bool,
     pub(crate) slots: Vec<RangeInclusive<u16>>,
     driver: redis::Client,
     timeout: Duration,
@@ -38,6 +40,7 @@ impl Node {
             address: driver.get_connection_info().addr().to_string(),
             primary: true,
             clustered: false,
+            failed: false,
             slots: vec![0..=SLOTS - 1],
             driver,
             timeout,
@@ -63,6 +66,11 @@ impl Node {
     pub fn owns(&self, key: &[u8]) -> bool {
         let slot = slot_of(key);
         self.slots.iter().any(|range| range.contains(&slot))
+    }
+
+    /// A primary with no slots may be importing its first.
+    pub(crate) fn may_hold_entries(&self) -> bool {
+        self.primary && !(self.failed && self.slots.is_empty())
     }
 
     /// Opens a connection. It neither reconnects nor repeats a command.

@@ -8,6 +8,7 @@ use std::hash::Hash;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use futures_util::TryFutureExt;
 use futures_util::future::try_join_all;
 
 use super::claim::{Answer, Claim};
@@ -15,7 +16,7 @@ use super::lease::Lease;
 use super::wait::{is_worth_waiting, poll_pause};
 use super::{Client, Row, decode, encode};
 use crate::reply::NullReason;
-use crate::{BoxError, Codec, Error, Result, Unavailable};
+use crate::{BoxError, Codec, Error, Result, Tagged, Unavailable};
 
 /// What [`Client::warm`] did for one id.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -24,7 +25,7 @@ pub enum Warmed {
     Stored,
     /// It has no row, and a NULL marker was stored.
     Absent,
-    /// It was written or invalidated during the load, so nothing was stored.
+    /// Nothing was stored: it was written or invalidated during the load, or has too many tags.
     Fenced,
     /// It already had a usable value.
     Cached,
@@ -69,6 +70,24 @@ impl<C> Client<C> {
         K: Clone + Eq + Hash + Send + Sync + 'static,
         Key: AsRef<[u8]>,
         F: Future<Output = Result<HashMap<K, T>, E>> + Send,
+        E: Into<BoxError>,
+    {
+        self.get_or_load_many_tagged(ids, key_of, move |ids| loader(ids).map_ok(untagged))
+            .await
+    }
+
+    /// As [`Self::get_or_load_many`], with a loader that says which tags each value has.
+    pub async fn get_or_load_many_tagged<K, T, E, F, Key>(
+        &self,
+        ids: impl IntoIterator<Item = K>,
+        key_of: impl Fn(&K) -> Key,
+        loader: impl Fn(Vec<K>) -> F + Send + Sync + 'static,
+    ) -> Result<HashMap<K, T>>
+    where
+        C: Codec<T>,
+        K: Clone + Eq + Hash + Send + Sync + 'static,
+        Key: AsRef<[u8]>,
+        F: Future<Output = Result<HashMap<K, Tagged<T>>, E>> + Send,
         E: Into<BoxError>,
     {
         let (core, loader) = (&self.core, Arc::new(loader));
@@ -218,6 +237,24 @@ impl<C> Client<C> {
         F: Future<Output = Result<HashMap<K, T>, E>>,
         E: Into<BoxError>,
     {
+        self.warm_tagged(ids, key_of, |ids| loader(ids).map_ok(untagged))
+            .await
+    }
+
+    /// As [`Self::warm`], with a loader that says which tags each value has.
+    pub async fn warm_tagged<K, T, E, F, Key>(
+        &self,
+        ids: impl IntoIterator<Item = K>,
+        key_of: impl Fn(&K) -> Key,
+        loader: impl FnOnce(Vec<K>) -> F,
+    ) -> Result<Vec<(K, Warmed)>>
+    where
+        C: Codec<T>,
+        K: Clone + Eq + Hash,
+        Key: AsRef<[u8]>,
+        F: Future<Output = Result<HashMap<K, Tagged<T>>, E>>,
+        E: Into<BoxError>,
+    {
         let items = items(ids, key_of)?;
         let claims = self.core.claim_many(&keys(&items)).await?;
         let (mut report, mut leased, mut leases) = (Vec::new(), Vec::new(), Vec::new());
@@ -282,18 +319,25 @@ fn keys<K>(items: &[Item<K>]) -> Vec<&[u8]> {
     items.iter().map(|item| &item.key[..]).collect()
 }
 
+fn untagged<K: Eq + Hash, T>(values: HashMap<K, T>) -> HashMap<K, Tagged<T>> {
+    values
+        .into_iter()
+        .map(|(id, value)| (id, Tagged::untagged(Some(value))))
+        .collect()
+}
+
 async fn load_many<K, T, E, F>(
     codec: &impl Codec<T>,
     ids: Vec<K>,
     loader: impl FnOnce(Vec<K>) -> F,
-) -> Result<Vec<Row>>
+) -> Result<Vec<Tagged<Vec<u8>>>>
 where
     K: Clone + Eq + Hash,
-    F: Future<Output = Result<HashMap<K, T>, E>>,
+    F: Future<Output = Result<HashMap<K, Tagged<T>>, E>>,
     E: Into<BoxError>,
 {
     let mut values = loader(ids.clone()).await.map_err(Error::load)?;
     ids.iter()
-        .map(|id| encode(codec, values.remove(id)))
+        .map(|id| encode(codec, values.remove(id).unwrap_or(Tagged::untagged(None))))
         .collect()
 }

@@ -53,8 +53,8 @@ impl Builder {
         self
     }
 
-    /// Bytes for the keys of failed invalidations. Further keys are found by a scan once Redis
-    /// is back. Default 16 MiB.
+    /// Bytes for the failed invalidations of each primary. Past that, their prefixes are purged
+    /// instead. Default 16 MiB.
     pub fn pending_memory(mut self, bytes: usize) -> Self {
         self.pending_memory = bytes;
         self
@@ -88,6 +88,7 @@ impl Builder {
         let settings = Settings {
             timeout: self.timeout,
             waiting_connections: self.waiting_connections,
+            came_up: Arc::default(),
             local: self.local_tier.map(|tier| Arc::new(Local::new(tier))),
         };
         let target = match settings.local {
@@ -100,7 +101,7 @@ impl Builder {
 
     fn finish(self, router: Arc<Router>, Settings { local, .. }: Settings) -> Client {
         let shared = Shared {
-            invalidations: Invalidations::new(router.clone(), local.clone(), self.pending_memory),
+            invalidations: Invalidations::start(router.clone(), local.clone(), self.pending_memory),
             router,
             local,
             timeout: self.timeout,

@@ -8,7 +8,7 @@ use futures_util::future::join_all;
 use super::lease::Lease;
 use super::{Core, Row};
 use crate::task::Finish;
-use crate::{Error, Result, Unavailable};
+use crate::{Error, Result, Tagged, Unavailable};
 
 tokio::task_local! {
     /// The keys that the loaders on this task's stack are loading, each with its client.
@@ -16,8 +16,8 @@ tokio::task_local! {
 }
 
 /// One row for each key, in their order.
-pub(super) trait Load: Future<Output = Result<Vec<Row>>> {}
-impl<F: Future<Output = Result<Vec<Row>>>> Load for F {}
+pub(super) trait Load: Future<Output = Result<Vec<Tagged<Vec<u8>>>>> {}
+impl<F: Future<Output = Result<Vec<Tagged<Vec<u8>>>>>> Load for F {}
 
 impl Core {
     /// The loaded rows. They are good even if Redis could not store them.
@@ -64,9 +64,15 @@ impl Core {
         for (lease, row) in leases.into_iter().zip(&rows) {
             let age = snapshot.map_or(Duration::ZERO, |began| lease.granted - began);
             let lag = self.options.lag.saturating_add(age);
-            let fill = (self.options).fill(&lease.id.key, &lease.id.token, row.as_deref(), lag);
-            fills.push(lease.end(fill));
+            let fill = (self.options).fill(&lease.id.key, &lease.id.token, row, lag);
+            fills.push(async {
+                match fill {
+                    Some(fill) => lease.end(fill).await,
+                    None => Ok(false),
+                }
+            });
         }
+        let rows = rows.into_iter().map(|row| row.value).collect();
         Ok((rows, Finish::new(join_all(fills)).await))
     }
 
@@ -80,7 +86,11 @@ impl Core {
     }
 
     /// Renewal would let a hung loader keep its key from every process, so it has a time limit.
-    pub async fn run_loader(&self, keys: Vec<Vec<u8>>, load: impl Load) -> Result<Vec<Row>> {
+    pub async fn run_loader(
+        &self,
+        keys: Vec<Vec<u8>>,
+        load: impl Load,
+    ) -> Result<Vec<Tagged<Vec<u8>>>> {
         let mut loading = LOADING.try_with(Vec::clone).unwrap_or_default();
         loading.extend(keys.into_iter().map(|key| (self.identity(), key)));
         let limit = self.options.load_timeout;

@@ -27,7 +27,7 @@ use crate::invalidation::Invalidations;
 use crate::local::Local;
 use crate::net::Router;
 use crate::turns::Turns;
-use crate::{Codec, Error, Json, Result, Target, Unavailable};
+use crate::{Codec, Error, Json, Purge, Result, Tagged, Target, Unavailable};
 
 /// An encoded value, or `None` for "no such row".
 type Row = Option<Vec<u8>>;
@@ -91,7 +91,19 @@ impl<C> Client<C> {
         keys: impl IntoIterator<Item = impl AsRef<[u8]>>,
     ) -> Result<()> {
         let keys = keys.into_iter().map(|key| key.as_ref().to_vec()).collect();
-        self.core.shared.invalidations.invalidate(keys).await
+        self.core.shared.invalidations.send(keys, Vec::new()).await
+    }
+
+    /// Invalidates entries by their tags or their prefix, on every primary. Call it after the
+    /// commit, and after invalidating the keys that those entries are built from.
+    ///
+    /// It is retried as [`Self::invalidate`] is.
+    pub async fn purge(&self, purge: Purge) -> Result<()> {
+        self.core
+            .shared
+            .invalidations
+            .send(Vec::new(), vec![purge])
+            .await
     }
 
     /// Waits until no failed invalidation is pending. They do not outlive the process, so await
@@ -114,9 +126,12 @@ impl<C> std::fmt::Debug for Client<C> {
     }
 }
 
-fn encode<T>(codec: &impl Codec<T>, value: Option<T>) -> Result<Row> {
-    let row = value.map(|value| codec.encode(value)).transpose();
-    row.map_err(Error::Codec)
+fn encode<T>(codec: &impl Codec<T>, Tagged { value, tags }: Tagged<T>) -> Result<Tagged<Vec<u8>>> {
+    let value = value
+        .map(|value| codec.encode(value))
+        .transpose()
+        .map_err(Error::Codec)?;
+    Ok(Tagged { value, tags })
 }
 
 /// A loader's own value is decoded too, so that a miss and a hit give the same.

@@ -6,7 +6,11 @@ use std::time::Duration;
 use redis::{Cmd, cmd};
 
 use super::Client;
+use crate::Tagged;
+use crate::purge::spell_tags;
 use crate::reply::duration_arg;
+
+const MAX_TAGS: usize = 1000;
 
 /// Durations and shares as the server takes them. What is `None` is left to its policy.
 #[derive(Clone, Debug)]
@@ -16,6 +20,7 @@ pub(super) struct Options {
     jitter: Option<String>,
     stale: Option<String>,
     ahead: Option<String>,
+    tags: Vec<Vec<u8>>,
     pub hold: Option<Duration>,
     pub lag: Duration,
     pub wait: Duration,
@@ -30,6 +35,7 @@ impl Default for Options {
             jitter: None,
             stale: None,
             ahead: None,
+            tags: Vec::new(),
             hold: None,
             lag: Duration::ZERO,
             // Longer than the default HOLD, so that a waiter outlasts a holder that went silent.
@@ -47,8 +53,23 @@ impl Options {
         }
     }
 
-    pub fn fill(&self, key: &[u8], token: &[u8], value: Option<&[u8]>, lag: Duration) -> Cmd {
-        let (mut fill, options) = match value {
+    /// `None` if the row has more tags than an entry can carry: a purge would miss it.
+    pub fn fill(
+        &self,
+        key: &[u8],
+        token: &[u8],
+        row: &Tagged<Vec<u8>>,
+        lag: Duration,
+    ) -> Option<Cmd> {
+        let mut tags: Vec<_> = self.tags.iter().chain(&row.tags).collect();
+        tags.sort_unstable();
+        tags.dedup();
+        if tags.len() > MAX_TAGS {
+            let (key, count) = (key.escape_ascii(), tags.len());
+            log::warn!("{key} is not cached: it has {count} tags, and may have {MAX_TAGS}");
+            return None;
+        }
+        let (mut fill, options) = match &row.value {
             Some(value) => (
                 cmd("GUARD.SETJ").arg(key).arg(value).take(),
                 [&self.ttl, &self.jitter, &self.stale, &self.ahead],
@@ -68,7 +89,10 @@ impl Options {
                 fill.arg(name).arg(option);
             }
         }
-        fill
+        if !tags.is_empty() {
+            fill.arg("TAGS").arg(tags.len()).arg(tags);
+        }
+        Some(fill)
     }
 }
 
@@ -102,6 +126,11 @@ impl<C> Client<C> {
     /// How long before its TTL ends a value is refreshed.
     pub fn ahead(self, window: Duration) -> Self {
         self.with(|options| options.ahead = Some(duration_arg(window)))
+    }
+
+    /// Adds tags to all that this handle stores, beside those that its loaders return.
+    pub fn tags(self, tags: impl IntoIterator<Item = impl AsRef<[u8]>>) -> Self {
+        self.with(|options| options.tags.extend(spell_tags(tags)))
     }
 
     /// How long a lease outlives a process that goes silent. A live one renews it.

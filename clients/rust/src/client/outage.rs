@@ -151,8 +151,8 @@ impl Core {
         match loaded {
             Ok(loaded) => {
                 for ((index, turn), row) in own.into_iter().zip(turns).zip(loaded) {
-                    turn.share(Ok(row.clone()));
-                    rows[index] = row;
+                    turn.share(Ok(row.value.clone()));
+                    rows[index] = row.value;
                 }
                 Ok(rows)
             }

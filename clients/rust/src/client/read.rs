@@ -1,12 +1,13 @@
 //! The read of one key.
 
+use futures_util::TryFutureExt;
 use redis::cmd;
 
 use super::claim::{Answer, Claim};
 use super::lease::Lease;
 use super::wait::is_worth_waiting;
-use super::{Client, Core, Row, decode, encode};
-use crate::{BoxError, Codec, Error, Result};
+use super::{Client, Core, decode, encode};
+use crate::{BoxError, Codec, Error, Result, Tagged};
 
 /// What the cache has for a key, once any waiting is over.
 pub(super) enum Found<T> {
@@ -35,6 +36,21 @@ impl<C> Client<C> {
         F: Future<Output = Result<Option<T>, E>> + Send,
         E: Into<BoxError>,
     {
+        self.get_or_load_tagged(key, || loader().map_ok(Tagged::untagged))
+            .await
+    }
+
+    /// As [`Self::get_or_load`], with a loader that says which tags its value has.
+    pub async fn get_or_load_tagged<T, E, F>(
+        &self,
+        key: impl AsRef<[u8]>,
+        loader: impl FnOnce() -> F + Send + 'static,
+    ) -> Result<Option<T>>
+    where
+        C: Codec<T>,
+        F: Future<Output = Result<Tagged<T>, E>> + Send,
+        E: Into<BoxError>,
+    {
         let (core, key) = (&self.core, key.as_ref());
         let load = |codec: C| async move { load_one(&codec, loader()).await };
         // The slow paths are boxed, to keep the future of a hit small.
@@ -58,8 +74,8 @@ impl<C> Client<C> {
 
 pub(super) async fn load_one<T, E: Into<BoxError>>(
     codec: &impl Codec<T>,
-    value: impl Future<Output = Result<Option<T>, E>>,
-) -> Result<Vec<Row>> {
+    value: impl Future<Output = Result<Tagged<T>, E>>,
+) -> Result<Vec<Tagged<Vec<u8>>>> {
     Ok(vec![encode(codec, value.await.map_err(Error::load)?)?])
 }
 
@@ -104,7 +120,7 @@ impl Core {
     /// False if an invalidation of this key is pending, and still cannot be sent.
     pub async fn is_settled(&self, key: &[u8]) -> bool {
         let invalidations = &self.shared.invalidations;
-        !invalidations.any_pending() || Box::pin(invalidations.settle(key)).await
+        !invalidations.any_owed() || Box::pin(invalidations.settle(key)).await
     }
 
     pub fn local_copy<T>(&self, key: &[u8], codec: &impl Codec<T>) -> Option<T> {

@@ -1,11 +1,14 @@
 //! The cache as seen from inside a database transaction.
 
-use std::collections::HashSet;
 use std::time::Instant;
+
+use futures_util::TryFutureExt;
 
 use super::read::{Found, load_one};
 use super::{Client, decode};
-use crate::{BoxError, Codec, Json, Result};
+use crate::invalidation::Backlog;
+use crate::task::Finish;
+use crate::{BoxError, Codec, Json, Purge, Result, Tagged};
 
 /// Reads and invalidations that belong to one database transaction.
 ///
@@ -18,7 +21,7 @@ pub struct Transaction<C = Json> {
     client: Client<C>,
     began: Instant,
     read_only: bool,
-    written: HashSet<Vec<u8>>,
+    written: Backlog,
 }
 
 impl<C: Clone> Client<C> {
@@ -28,7 +31,7 @@ impl<C: Clone> Client<C> {
             client: self.clone(),
             began: Instant::now(),
             read_only: false,
-            written: HashSet::new(),
+            written: Backlog::default(),
         }
     }
 }
@@ -45,7 +48,14 @@ impl<C> Transaction<C> {
     /// then this transaction's reads of it go to the loader.
     pub fn invalidate(&mut self, key: impl AsRef<[u8]>) {
         self.read_only = false;
-        self.written.insert(key.as_ref().to_vec());
+        self.written.add_key(key.as_ref(), usize::MAX);
+    }
+
+    /// Notes a purge, to be sent at the end, after the keys. Until then this transaction's reads
+    /// go to the loader: those under the prefix or, since any entry may have a tag, all of them.
+    pub fn purge(&mut self, purge: Purge) {
+        self.read_only = false;
+        self.written.add_purge(&purge, usize::MAX);
     }
 
     /// As [`Client::get_or_load`], with a loader that may borrow the database transaction.
@@ -59,48 +69,68 @@ impl<C> Transaction<C> {
         F: Future<Output = Result<Option<T>, E>>,
         E: Into<BoxError>,
     {
+        self.get_or_load_tagged(key, || loader().map_ok(Tagged::untagged))
+            .await
+    }
+
+    /// As [`Self::get_or_load`], with a loader that says which tags its value has.
+    pub async fn get_or_load_tagged<T, E, F>(
+        &self,
+        key: impl AsRef<[u8]>,
+        loader: impl FnOnce() -> F,
+    ) -> Result<Option<T>>
+    where
+        C: Codec<T>,
+        F: Future<Output = Result<Tagged<T>, E>>,
+        E: Into<BoxError>,
+    {
         let (Client { core, codec }, key) = (&self.client, key.as_ref());
         let load = async { load_one(codec, loader()).await };
-        if self.written.contains(key) {
-            return decode(codec, load.await?.pop().flatten());
+        let own =
+            |mut rows: Vec<Tagged<Vec<u8>>>| decode(codec, rows.pop().and_then(|row| row.value));
+        let written = &self.written;
+        if written.keys.contains(key) || written.has_prefix_of(key) || written.has_tags() {
+            return own(load.await?);
         }
-        let lease = match core.find(key, codec).await? {
-            Found::Row(value) => return Ok(value),
+        match core.find(key, codec).await? {
+            Found::Row(value) => Ok(value),
             // The loader cannot outlive this call, so the refresh passes to the next reader.
-            Found::Refresh(value, _) => return Ok(Some(value)),
-            Found::Lease(lease) => Some(lease),
-            Found::Outage => None,
-        };
-        let mut rows = match lease {
-            Some(lease) if self.read_only => {
-                core.load(vec![*lease], Some(self.began), load).await?
+            Found::Refresh(value, _) => Ok(Some(value)),
+            Found::Lease(lease) if self.read_only => {
+                let mut rows = core.load(vec![*lease], Some(self.began), load).await?;
+                decode(codec, rows.pop().flatten())
             }
-            Some(lease) => {
+            Found::Lease(lease) => {
                 drop(lease);
-                load.await?
+                own(load.await?)
             }
-            None => {
+            Found::Outage => {
                 let _permit = core.shared.loads.admit_unguarded().await?;
-                core.run_loader(Vec::new(), load).await?
+                own(core.run_loader(Vec::new(), load).await?)
             }
-        };
-        decode(codec, rows.pop().flatten())
+        }
     }
 
     /// Sends the invalidations. Call it after the commit, even one that failed: it may have been
     /// applied all the same.
     pub async fn finish(mut self) -> Result<()> {
+        match self.send() {
+            Some(sending) => sending.await,
+            None => Ok(()),
+        }
+    }
+
+    fn send(&mut self) -> Option<Finish<Result<()>>> {
         let written = std::mem::take(&mut self.written);
-        self.client.invalidate_many(written).await
+        let (purges, keys) = (written.purges(), Vec::from_iter(written.keys));
+        let invalidations = &self.client.core.shared.invalidations;
+        (keys.len() + purges.len() > 0).then(|| invalidations.send(keys, purges))
     }
 }
 
 impl<C> Drop for Transaction<C> {
     fn drop(&mut self) {
-        if !self.written.is_empty() {
-            let invalidations = &self.client.core.shared.invalidations;
-            // Dropping this future moves it to a task of its own.
-            drop(invalidations.invalidate(self.written.drain().collect()));
-        }
+        // Dropping this future moves it to a task of its own.
+        drop(self.send());
     }
 }

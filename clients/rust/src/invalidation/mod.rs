@@ -1,191 +1,304 @@
-//! Sends invalidations, and keeps those that fail until they are acknowledged.
+//! Sends invalidations and purges, and sees that they last.
 //!
-//! A read of such a key first sends its invalidation. If that fails too, the read leaves the
-//! cache alone. Keys past the memory limit go to an [`Overflow`].
+//! Those that fail are *owed* to their primary, and retried. Those that succeed are remembered for
+//! a minute, and sent again if that primary's term ends: a failover may have lost them.
 
-mod overflow;
+mod backlog;
 
 use std::collections::HashMap;
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 use std::sync::{Arc, Mutex};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
+use futures_util::future::join_all;
 use futures_util::{StreamExt, stream};
+use redis::cmd;
 use tokio::sync::Notify;
 
 use crate::local::Local;
-use crate::net::Router;
+use crate::net::{Link, Router, Term};
+use crate::purge::Scope;
+use crate::reply::Fields;
 use crate::task::Finish;
-use crate::{Error, Result, lock};
-use overflow::Overflow;
+use crate::{Error, Purge, Result, lock};
+pub(crate) use backlog::Backlog;
 
 const CONCURRENCY: usize = 256;
 const RETRY_PAUSE: Duration = Duration::from_millis(250);
-/// Roughly what a pending key costs beside its bytes.
-const OVERHEAD: usize = 64;
+/// What a primary acknowledged is kept in three parts of this length, so for a minute at least.
+const PART: Duration = Duration::from_secs(30);
+const PART_BYTES: usize = 8 << 20;
 
 pub(crate) struct Invalidations {
     router: Arc<Router>,
     local: Option<Arc<Local>>,
     max_bytes: usize,
-    pending: Mutex<Pending>,
-    /// Set, under that lock, while anything is pending and so a task is retrying.
-    retrying: AtomicBool,
+    books: Mutex<Books>,
+    /// Changed under that lock. It spares reads the lock while nothing is owed or being resent.
+    owing: AtomicBool,
     drained: Notify,
 }
 
 #[derive(Default)]
-struct Pending {
-    /// Each key's latest failure, so that an earlier attempt's success does not clear it.
-    keys: HashMap<Vec<u8>, u64>,
-    failures: u64,
-    bytes: usize,
-    overflow: Option<Overflow>,
+struct Books {
+    owed: HashMap<Term, Backlog>,
+    resending: Arc<Vec<(Term, Backlog)>>,
+    /// When the newest part, which is the first, began.
+    acknowledged: HashMap<Term, (Instant, [Backlog; 3])>,
 }
 
 impl Invalidations {
-    pub fn new(router: Arc<Router>, local: Option<Arc<Local>>, max_bytes: usize) -> Arc<Self> {
-        Arc::new(Self {
+    pub fn start(router: Arc<Router>, local: Option<Arc<Local>>, max_bytes: usize) -> Arc<Self> {
+        let this = Arc::new(Self {
             router,
             local,
             max_bytes,
-            pending: Mutex::default(),
-            retrying: AtomicBool::new(false),
+            books: Mutex::default(),
+            owing: AtomicBool::new(false),
             drained: Notify::new(),
-        })
+        });
+        tokio::spawn(this.clone().keep());
+        this
     }
 
-    /// Tries every key, even if the caller gives up, and reports the first failure.
-    pub fn invalidate(self: &Arc<Self>, keys: Vec<Vec<u8>>) -> Finish<Result<()>> {
+    /// Tries them all, keys first, even if the caller gives up, and reports the first failure.
+    pub fn send(self: &Arc<Self>, keys: Vec<Vec<u8>>, purges: Vec<Purge>) -> Finish<Result<()>> {
         let this = self.clone();
         Finish::new(async move {
-            let mut outcomes = stream::iter(keys)
-                .map(|key| this.invalidate_one(key))
-                .buffer_unordered(CONCURRENCY);
-            let mut first = Ok(());
-            while let Some(outcome) = outcomes.next().await {
-                first = first.and(outcome);
+            let mut first = this.delete_all(keys).await;
+            for purge in purges {
+                first = first.and(this.purge(purge).await);
             }
             first
         })
     }
 
-    async fn invalidate_one(self: &Arc<Self>, key: Vec<u8>) -> Result<()> {
-        self.send(&key).await.map_err(|cause| {
-            if is_final(&cause) {
-                return cause;
-            }
-            self.defer(key);
-            Error::InvalidationPending(Box::new(cause))
-        })
+    /// One command a key: in a Cluster they differ in slot, and one bad key would refuse them all.
+    async fn delete_all(&self, keys: Vec<Vec<u8>>) -> Result<()> {
+        let delete = async |key: Vec<u8>| {
+            let (term, outcome) = self.delete(&key).await;
+            self.record(term, outcome, |backlog, max| backlog.add_key(&key, max))
+        };
+        let outcomes = stream::iter(keys).map(delete).buffer_unordered(CONCURRENCY);
+        outcomes
+            .fold(Ok(()), async |first, next| first.and(next))
+            .await
     }
 
-    /// One command a key: in a Cluster they differ in slot, and one bad key would refuse them all.
-    async fn send(&self, key: &[u8]) -> Result<()> {
-        let delete = redis::cmd("GUARD.DEL").arg(key).take();
-        let outcome = self.router.query(key, &delete).await;
+    async fn delete(&self, key: &[u8]) -> (Term, Result<()>) {
+        let outcome = self.router.exchange(key, cmd("GUARD.DEL").arg(key)).await;
         // The server's notice may come after its reply, or never.
         if let Some(local) = &self.local {
             local.forget(key);
         }
-        outcome
-    }
-
-    fn defer(self: &Arc<Self>, key: Vec<u8>) {
-        let mut pending = lock(&self.pending);
-        pending.failures += 1;
-        let failure = pending.failures;
-        if let Some(latest) = pending.keys.get_mut(&key) {
-            *latest = failure;
-        } else if pending.bytes + key.len() + OVERHEAD <= self.max_bytes {
-            pending.bytes += key.len() + OVERHEAD;
-            pending.keys.insert(key, failure);
-        } else {
-            let overflow = pending.overflow.get_or_insert_with(|| Overflow::new(&key));
-            overflow.insert(&key);
-        }
-        if !self.retrying.swap(true, SeqCst) {
-            tokio::spawn(self.clone().retry());
+        match outcome {
+            Ok(((), session)) => (session.term.clone(), Ok(())),
+            Err(error) => (self.router.term_of(key), Err(error)),
         }
     }
 
-    pub fn any_pending(&self) -> bool {
-        self.retrying.load(SeqCst)
+    /// The server refuses a purge whole, so halving finds the tags that it objects to.
+    async fn purge(&self, purge: Purge) -> Result<()> {
+        let (mut first, mut parts) = (Ok(()), vec![purge]);
+        while let Some(purge) = parts.pop() {
+            match (self.purge_everywhere(&purge).await, &purge.scope) {
+                (Err(error), Scope::Tags(tags)) if is_final(&error) && tags.len() > 1 => {
+                    let halves = tags.chunks(tags.len().div_ceil(2));
+                    parts
+                        .extend(halves.map(|tags| Purge::of(Scope::Tags(tags.into()), purge.soft)));
+                }
+                (outcome, _) => first = first.and(outcome),
+            }
+        }
+        first
     }
 
-    /// Whether the cache may be read for this key: it owes no invalidation, or no longer.
-    pub async fn settle(&self, key: &[u8]) -> bool {
-        let (failure, overflowed) = {
-            let pending = lock(&self.pending);
-            let overflowed = pending.overflow.as_ref().is_some_and(|o| o.contains(key));
-            (pending.keys.get(key).copied(), overflowed)
-        };
-        if failure.is_none() && !overflowed {
-            return true;
+    async fn purge_everywhere(&self, purge: &Purge) -> Result<()> {
+        let add = |backlog: &mut Backlog, max| backlog.add_purge(purge, max);
+        // Entries may be rebuilt from a key that is still owed, so this must follow it again.
+        for backlog in lock(&self.books)
+            .owed
+            .values_mut()
+            .filter(|owed| !owed.keys.is_empty())
+        {
+            add(backlog, self.max_bytes);
         }
-        if self.send(key).await.is_err_and(|cause| !is_final(&cause)) {
-            return false;
-        }
-        let mut pending = lock(&self.pending);
-        if failure.is_some() && pending.keys.get(key).copied() == failure {
-            pending.keys.remove(key);
-            pending.bytes -= key.len() + OVERHEAD;
-        }
-        true
-    }
-
-    pub async fn drained(&self) {
-        let drained = self.drained.notified();
-        if self.any_pending() {
-            drained.await;
-        }
-    }
-
-    /// Holds the connections open, so it goes on after the last client is dropped.
-    async fn retry(self: Arc<Self>) {
-        loop {
-            tokio::time::sleep(RETRY_PAUSE).await;
-            let reachable = |key: &&Vec<u8>| self.router.session_for(key).is_some();
-            let keys: Vec<_> =
-                (lock(&self.pending).keys.keys().filter(reachable).cloned()).collect();
-            let settle = async |key: Vec<u8>| {
-                self.settle(&key).await;
+        let surveyed = self.router.survey().await;
+        let mut first = Ok(());
+        // A page on one node may meanwhile have been built from an old list on another.
+        for _ in 0..if self.router.is_cluster() { 2 } else { 1 } {
+            let send = async |link: Arc<Link>| match link.purge(purge).await {
+                Ok(term) => self.record(term, Ok(()), add),
+                Err(error) => self.record(link.term(), Err(error), add),
             };
-            stream::iter(keys)
-                .for_each_concurrent(CONCURRENCY, settle)
-                .await;
-            self.sweep().await;
+            first = join_all(self.router.links().into_iter().map(send))
+                .await
+                .into_iter()
+                .collect();
+            if first.is_err() {
+                break;
+            }
+        }
+        // Copies do not know their tags, and a prefix's entries are deleted only later.
+        if let Some(local) = &self.local {
+            local.forget_all();
+        }
+        match surveyed {
+            Err(error) if self.router.links().is_empty() => {
+                self.record(Term::default(), Err(error), add)
+            }
+            surveyed => first.and(surveyed),
+        }
+    }
 
-            let mut pending = lock(&self.pending);
-            if pending.keys.is_empty() && pending.overflow.is_none() {
-                pending.keys.shrink_to_fit();
-                self.retrying.store(false, SeqCst);
-                self.drained.notify_waiters();
-                return;
+    fn record(
+        &self,
+        term: Term,
+        outcome: Result<()>,
+        add: impl Fn(&mut Backlog, usize),
+    ) -> Result<()> {
+        let mut books = lock(&self.books);
+        match outcome {
+            Ok(()) => {
+                let account = books.acknowledged.entry(term);
+                let (_, parts) = account.or_insert_with(|| (Instant::now(), Default::default()));
+                add(&mut parts[0], PART_BYTES);
+                Ok(())
+            }
+            Err(cause) if is_final(&cause) => Err(cause),
+            Err(cause) => {
+                add(books.owed.entry(term).or_default(), self.max_bytes);
+                self.owing.store(true, SeqCst);
+                Err(Error::InvalidationPending(Box::new(cause)))
             }
         }
     }
 
-    async fn sweep(&self) {
-        let Some(sessions) = self.router.sessions() else {
-            return;
-        };
-        let Some(swept) = lock(&self.pending).overflow.clone() else {
-            return;
-        };
-        if let Err(error) = swept.sweep(&self.router, &sessions).await {
-            log::warn!("could not sweep for pending invalidations: {error}");
-            tokio::time::sleep(RETRY_PAUSE * 20).await;
-            return;
+    pub fn any_owed(&self) -> bool {
+        self.owing.load(SeqCst)
+    }
+
+    /// Whether the cache may be read for this key: nothing owed covers it, or it is now deleted.
+    pub async fn settle(&self, key: &[u8]) -> bool {
+        let (mut covered, mut tags_owed) = (false, false);
+        {
+            let (books, own) = (lock(&self.books), self.router.term_of(key));
+            let resending = books
+                .resending
+                .iter()
+                .map(|(term, backlog)| (term, backlog));
+            for (term, backlog) in books.owed.iter().chain(resending) {
+                covered |= backlog.keys.contains(key);
+                // A purge that one primary missed says nothing about the others' keys.
+                if *term == own || self.router.link_in(term).is_none() {
+                    covered |= backlog.has_prefix_of(key);
+                    tags_owed |= backlog.has_tags();
+                }
+            }
         }
-        if let Some(local) = &self.local {
-            local.forget_all();
+        if tags_owed && !covered {
+            let explained = self.router.query(key, cmd("GUARD.EXPLAIN").arg(key)).await;
+            covered = !matches!(
+                explained.and_then(|fields: Fields| fields.get("tags")),
+                Ok(0_u64)
+            );
         }
-        (lock(&self.pending).overflow).take_if(|overflow| overflow.inserted == swept.inserted);
+        !covered
+            || self
+                .delete(key)
+                .await
+                .1
+                .map_or_else(|cause| is_final(&cause), |()| true)
+    }
+
+    pub async fn drained(&self) {
+        let drained = self.drained.notified();
+        if self.any_owed() {
+            drained.await;
+        }
+    }
+
+    /// Outlives the last client for as long as anything is owed.
+    async fn keep(self: Arc<Self>) {
+        while Arc::strong_count(&self) > 1 || self.any_owed() {
+            let _ = tokio::time::timeout(RETRY_PAUSE, self.router.came_up()).await;
+            if let Err(error) = self.resend(&self.take_due()).await
+                && is_final(&error)
+            {
+                log::error!("an invalidation was refused for good: {error}");
+            }
+            let mut books = lock(&self.books);
+            books.resending = Arc::default();
+            if books.owed.is_empty() && self.owing.swap(false, SeqCst) {
+                self.drained.notify_waiters();
+            }
+        }
+    }
+
+    /// What is owed to primaries that are up, and all that those whose term has ended were sent.
+    fn take_due(&self) -> Arc<Vec<(Term, Backlog)>> {
+        let is_up = |link: &Arc<Link>| link.session().is_some();
+        if !self.router.links().iter().any(is_up) {
+            return Arc::default();
+        }
+        let mut books = lock(&self.books);
+        let is_due = |term: &Term, _: &mut _| self.router.link_in(term).as_ref().is_none_or(is_up);
+        let mut due: Vec<_> = books.owed.extract_if(is_due).collect();
+        books.acknowledged.retain(|term, (began, parts)| {
+            let Some(link) = self.router.link_in(term) else {
+                due.extend(std::mem::take(parts).map(|part| (term.clone(), part)));
+                return false;
+            };
+            // Time stands still while it is down, however long its successor takes.
+            if is_up(&link) && began.elapsed() >= PART {
+                parts.rotate_right(1);
+                (*began, parts[0]) = (Instant::now(), Backlog::default());
+            }
+            true
+        });
+        self.owing.fetch_or(!due.is_empty(), SeqCst);
+        books.resending = Arc::new(due);
+        books.resending.clone()
+    }
+
+    async fn resend(&self, due: &[(Term, Backlog)]) -> Result<()> {
+        let keys = due
+            .iter()
+            .flat_map(|(_, backlog)| backlog.keys.iter().cloned());
+        let mut outcomes = vec![self.delete_all(keys.collect()).await];
+        for (term, backlog) in due {
+            for purge in backlog.purges() {
+                let add = |backlog: &mut Backlog, max| backlog.add_purge(&purge, max);
+                if let Some(owed) = lock(&self.books).owed.get_mut(term) {
+                    add(owed, self.max_bytes);
+                    continue;
+                }
+                // Until the primary that refused takes it, the others are not purged over and over.
+                if let Some(link) = self
+                    .router
+                    .link_in(term)
+                    .filter(|_| self.router.is_cluster())
+                    && let Err(error) = link.purge(&purge).await
+                    && !is_final(&error)
+                {
+                    outcomes.push(self.record(term.clone(), Err(error), add));
+                    continue;
+                }
+                outcomes.push(self.purge(purge).await);
+            }
+        }
+        outcomes
+            .into_iter()
+            .find(|outcome| outcome.as_ref().is_err_and(is_final))
+            .unwrap_or(Ok(()))
     }
 }
 
-/// The key itself is at fault, so no retry can succeed, and no read either.
+/// The key or tag itself is at fault, so no retry can succeed. A command that the user may not
+/// run is a slip in the setup, and is retried until that is mended.
 fn is_final(error: &Error) -> bool {
-    matches!(error.code(), Some("WRONGTYPE" | "ERR"))
+    match error.code() {
+        Some("NOPERM") => !error.to_string().contains("permissions to run"),
+        code => matches!(code, Some("WRONGTYPE" | "ERR")),
+    }
 }

@@ -7,17 +7,17 @@ use std::time::Duration;
 use tokio::sync::{Notify, watch};
 use tokio::time::{sleep, timeout};
 
-use super::Settings;
 use super::session::{Ending, Session};
+use super::{Settings, Term};
 use crate::task::Task;
-use crate::{Error, Node, Result};
+use crate::{Error, Node, Purge, Result};
 
 /// Finds a hung or demoted server when no read does, as under a local tier.
 const HEARTBEAT: Duration = Duration::from_secs(1);
 const FIRST_PAUSE: Duration = Duration::from_millis(25);
 const MAX_PAUSE: Duration = Duration::from_millis(500);
 
-pub(super) struct Link {
+pub(crate) struct Link {
     pub node: Node,
     state: watch::Receiver<State>,
     timeout: Duration,
@@ -32,7 +32,7 @@ enum State {
 
 impl Link {
     /// `trouble` is notified whenever the node is found to be down.
-    pub fn start(
+    pub(super) fn start(
         node: Node,
         session: Option<Session>,
         settings: &Settings,
@@ -53,6 +53,19 @@ impl Link {
             timeout: settings.timeout,
             _task: Task::spawn(keeper.run(session)),
         })
+    }
+
+    pub fn term(&self) -> Term {
+        self.node.address().into()
+    }
+
+    /// The term in which the purge was acknowledged.
+    pub async fn purge(&self, purge: &Purge) -> Result<Term> {
+        let session = self.await_session().await?;
+        for command in purge.commands() {
+            session.query_aside(&command).await?;
+        }
+        Ok(session.term.clone())
     }
 
     /// The open session, if there is one.
@@ -127,6 +140,7 @@ impl Keeper {
         if let State::Down(_) = self.state.send_replace(State::Up(session.clone())) {
             log::info!("{} is back", self.node.address());
         }
+        self.settings.came_up.notify_one();
         let heartbeat = async {
             loop {
                 sleep(HEARTBEAT).await;

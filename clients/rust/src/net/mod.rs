@@ -11,10 +11,14 @@ mod session;
 use std::sync::Arc;
 use std::time::Duration;
 
+pub(crate) use link::Link;
 pub(crate) use router::Router;
 pub(crate) use session::{Session, WaitingConnection};
 
 use crate::local::Local;
+
+/// Names one spell of one server as a primary.
+pub(crate) type Term = Arc<str>;
 
 #[derive(Clone)]
 pub(crate) struct Settings {
@@ -22,4 +26,6 @@ pub(crate) struct Settings {
     pub timeout: Duration,
     pub waiting_connections: usize,
     pub local: Option<Arc<Local>>,
+    /// Notified whenever a primary comes up.
+    pub came_up: Arc<tokio::sync::Notify>,
 }

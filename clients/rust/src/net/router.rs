@@ -8,10 +8,10 @@ use redis::{Cmd, FromRedisValue};
 use tokio::sync::Notify;
 use tokio::time::{sleep, timeout};
 
-use super::Settings;
 use super::link::Link;
 use super::session::{Ending, Session};
-use crate::discovery::Discovery;
+use super::{Settings, Term};
+use crate::discovery::{Discovery, members};
 use crate::node::{SLOTS, slot_of};
 use crate::task::Task;
 use crate::{Error, Node, Result, Target};
@@ -115,6 +115,71 @@ impl Router {
             .filter(|_| !table.links.is_empty())
     }
 
+    pub fn links(&self) -> Vec<Arc<Link>> {
+        self.table().links.clone()
+    }
+
+    /// The link whose primary is, or was when last seen, in this term.
+    pub fn link_in(&self, term: &Term) -> Option<Arc<Link>> {
+        self.table()
+            .links
+            .iter()
+            .find(|link| link.term() == *term)
+            .cloned()
+    }
+
+    pub fn term_of(&self, key: &[u8]) -> Term {
+        self.table()
+            .owner(key)
+            .map(|link| link.term())
+            .unwrap_or_default()
+    }
+
+    pub async fn came_up(&self) {
+        self.settings.came_up.notified().await;
+    }
+
+    pub fn is_cluster(&self) -> bool {
+        !self.table().owners.is_empty()
+    }
+
+    /// Links every primary that may hold entries, also one that no redirect has named yet.
+    pub async fn survey(&self) -> Result<()> {
+        let links = self.links();
+        if links.is_empty() {
+            return Err(Error::NoPrimary("none is known".into()));
+        }
+        if let Some(session) = links
+            .iter()
+            .find_map(|link| link.session())
+            .filter(|_| self.is_cluster())
+        {
+            let shards = session.query(redis::cmd("CLUSTER").arg("SHARDS")).await;
+            // If it has gone down, so will what is sent to it next, and that is retried.
+            let shards = shards.or_else(|error| {
+                if error.is_outage() {
+                    Ok(Vec::new())
+                } else {
+                    Err(error)
+                }
+            })?;
+            for node in members(&self.target, &session.node, shards)? {
+                if node.may_hold_entries() {
+                    self.link(&mut self.table_mut(), node);
+                }
+            }
+        }
+        Ok(())
+    }
+
+    fn link(&self, table: &mut Table, node: Node) -> usize {
+        table.find(&node).unwrap_or_else(|| {
+            let link = Link::start(node, None, &self.settings, &self.trouble);
+            table.links.push(link);
+            table.links.len() - 1
+        })
+    }
+
     /// Keys of one group may share a command.
     pub fn group_of(&self, key: &[u8]) -> u16 {
         if self.table().owners.is_empty() {
@@ -191,11 +256,7 @@ impl Router {
             .ok_or_else(|| Error::Protocol(format!("a redirect to {address:?}")))?;
         let node = self.target.node_at(from.resolve(host), port)?;
         let mut table = self.table_mut();
-        let index = table.find(&node).unwrap_or_else(|| {
-            let link = Link::start(node, None, &self.settings, &self.trouble);
-            table.links.push(link);
-            table.links.len() - 1
-        });
+        let index = self.link(&mut table, node);
         if let Some(owner) = moved.and_then(|slot| table.owners.get_mut(usize::from(slot))) {
             *owner = Some(index as u16);
             self.trouble.notify_one();

@@ -10,15 +10,20 @@ use redis::aio::MultiplexedConnection;
 use redis::{AsyncConnectionConfig, Cmd, FromRedisValue, RedisError, RedisResult, Value, cmd};
 use tokio::sync::{OwnedSemaphorePermit, Semaphore, watch};
 
-use super::Settings;
+use super::{Settings, Term};
 use crate::local::Tracking;
 use crate::node::Hello;
 use crate::{Error, Node, Result, lock};
 
+/// Far more than a purge of millions of entries takes.
+const PURGE_TIMEOUT: Duration = Duration::from_secs(60);
+
 pub(crate) struct Session {
     pub node: Node,
+    pub term: Term,
     pub tracking: Arc<Tracking>,
     shared: MultiplexedConnection,
+    aside: tokio::sync::Mutex<Option<MultiplexedConnection>>,
     replies: AtomicU64,
     timeout: Duration,
     ending: watch::Sender<Option<Ending>>,
@@ -44,7 +49,9 @@ impl Session {
         let session = Self {
             shared: node.open(config).await?,
             node: node.clone(),
+            term: node.address().into(),
             tracking,
+            aside: Default::default(),
             replies: AtomicU64::new(0),
             timeout: settings.timeout,
             ending: watch::Sender::new(None),
@@ -90,6 +97,51 @@ impl Session {
             Ok(replies.pop().unwrap_or_default())
         };
         self.receive(pin!(reply)).await
+    }
+
+    /// For a purge, which may block. The shared connection tells whether the server is alive.
+    pub(super) async fn query_aside(&self, command: &Cmd) -> Result<()> {
+        let attempt = async || {
+            let mut aside = self.aside.lock().await;
+            let mut connection = match &*aside {
+                Some(connection) => connection.clone(),
+                None => {
+                    let opened = self
+                        .node
+                        .open(untimed().set_response_timeout(Some(PURGE_TIMEOUT)));
+                    let opened = opened
+                        .await
+                        .map_err(|error| Error::NoPrimary(error.to_string()))?;
+                    aside.insert(opened).clone()
+                }
+            };
+            drop(aside);
+            let reply = connection.send_packed_command(command).await;
+            if reply.is_err() {
+                *self.aside.lock().await = None;
+            }
+            Ok::<_, Error>(reply)
+        };
+        let exchange = async {
+            let reply = match attempt().await? {
+                // The server closes idle connections.
+                Err(cause) if !cause.is_timeout() => attempt().await?,
+                reply => reply,
+            };
+            reply.and_then(parse).map_err(|cause| self.error(cause))
+        };
+        let watch = async {
+            loop {
+                tokio::time::sleep(self.timeout / 10).await;
+                if let Err(error) = self.check().await {
+                    return error;
+                }
+            }
+        };
+        tokio::select! {
+            outcome = exchange => outcome,
+            error = watch => Err(error),
+        }
     }
 
     /// Gives up only when the whole connection is silent, so that a long queue is no outage. The

@@ -6,18 +6,18 @@ use guard_testkit::{PATIENCE, Server, wait_until};
 use crate::support::*;
 
 /// The server goes on serving the old values.
-fn refuse_invalidations(server: &Server) {
+pub fn refuse_invalidations(server: &Server) {
     server.ok("CONFIG SET min-replicas-to-write 1");
 }
 
-async fn accept_invalidations(server: &Server, client: &Client) {
+pub async fn accept_invalidations(server: &Server, client: &Client) {
     server.ok("CONFIG SET min-replicas-to-write 0");
     let flushed = tokio::time::timeout(PATIENCE, client.flush_invalidations());
     flushed.await.unwrap();
 }
 
 #[track_caller]
-fn assert_pending(outcome: Result<(), Error>) {
+pub fn assert_pending(outcome: Result<(), Error>) {
     assert!(
         matches!(outcome, Err(Error::InvalidationPending(_))),
         "{outcome:?}"
@@ -73,7 +73,7 @@ async fn invalidations_past_the_memory_limit_are_not_lost() {
     let server = Server::start();
     let client = connect(builder(&server).pending_memory(500)).await;
     Origin::new(1).batch(&client, &keys(300)).await;
-    server.ok("GUARD.SETJ k:bystander 1");
+    server.ok("GUARD.SETJ bystander 1");
     server.ok("SET k:plain precious");
     let gate = Gate::new(target(&server), "k:", 1000);
     gate.rebuild(|| crate::gate::ids(0..300)).await.unwrap();
@@ -88,7 +88,7 @@ async fn invalidations_past_the_memory_limit_are_not_lost() {
     accept_invalidations(&server, &client).await;
 
     assert!(keys(300).iter().all(|key| cached(&server, key) == "miss"));
-    assert_eq!(cached(&server, "k:bystander"), "hit 1");
+    assert_eq!(cached(&server, "bystander"), "hit 1");
     assert_eq!(server.run("GET k:plain"), "precious");
     origin.expect(&client, "k:inserted", 2).await;
 }

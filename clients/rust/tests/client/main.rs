@@ -8,6 +8,7 @@ mod local;
 mod login;
 mod outage;
 mod processes;
+mod purge;
 mod support;
 mod topology;
 mod waiting;
