@@ -8,21 +8,26 @@ use std::time::Duration;
 
 use futures_util::future::BoxFuture;
 use futures_util::{FutureExt, StreamExt, TryFutureExt, stream};
-use guard_client::{Client, Error, Gate, GateKeeper, LocalTier, Result, Target};
+use guard_client::{Client, Error, Gate, GateKeeper, LocalTier, Purge, Result, Tagged, Target};
 use serde_json::{Value, json};
 use tokio::sync::{Notify, mpsc};
 
 const PREFIX: &str = "items:";
 
+type Rows = HashMap<String, Tagged<String>>;
 type ById<T> = LazyLock<Mutex<HashMap<u64, T>>>;
 
 static CLIENTS: ById<(Client, Option<GateKeeper>)> = LazyLock::new(Mutex::default);
 static CANCELS: ById<Arc<Notify>> = LazyLock::new(Mutex::default);
 static LOADERS: ById<mpsc::UnboundedSender<Value>> = LazyLock::new(Mutex::default);
 
+tokio::task_local! {
+    static CONTEXT: Value;
+}
+
 fn main() {
     let runtime = tokio::runtime::Runtime::new().unwrap();
-    let features = ["cancel", "local_tier", "gate"];
+    let features = ["cancel", "context", "local_tier", "gate"];
     println!("{}", json!({"features": features, "pending_keys": 1000}));
     for line in std::io::stdin().lines() {
         let message: Value = serde_json::from_str(&line.unwrap()).unwrap();
@@ -38,7 +43,8 @@ fn serve(request: Value) -> BoxFuture<'static, ()> {
     CANCELS.lock().unwrap().insert(id, cancel.clone());
     Box::pin(async move {
         let deadline = duration(&request["deadline_ms"]).unwrap_or(Duration::MAX);
-        let call = tokio::time::timeout(deadline, AssertUnwindSafe(call(&request)).catch_unwind());
+        let call = CONTEXT.scope(request["context"].clone(), call(&request));
+        let call = tokio::time::timeout(deadline, AssertUnwindSafe(call).catch_unwind());
         let mut reply = tokio::select! {
             Ok(outcome) = call => match outcome {
                 Ok(Ok(result)) => json!({"result": result}),
@@ -71,12 +77,19 @@ async fn call(request: &Value) -> Result<Value> {
         "get" => {
             let key = text(&request["key"]);
             let full_key = full(&key);
-            let loader = move || load(id, vec![key]).map_ok(|rows| rows.into_values().next());
-            json!(client().get_or_load(full_key, loader).await?)
+            let only = |rows: Rows| rows.into_values().next().unwrap();
+            let loader = move || rows(id, vec![key]).map_ok(only);
+            json!(client().get_or_load_tagged(full_key, loader).await?)
         }
         "get_many" => {
-            json!((client().get_or_load_many(keys, full, move |ids| load(id, ids))).await?)
+            json!((client().get_or_load_many_tagged(keys, full, move |ids| rows(id, ids))).await?)
         }
+        "purge" => json!(
+            client()
+                .purge(Purge::tags(texts(&request["tags"]).iter().map(full)))
+                .await?
+        ),
+        "clear" => json!(client().purge(Purge::prefix(PREFIX)).await?),
         "invalidate" => json!(client().invalidate_many(keys.iter().map(full)).await?),
         "cancel" => {
             let cancel = CANCELS.lock().unwrap().remove(&number(&request["call"]));
@@ -108,6 +121,7 @@ async fn open(settings: &Value) -> Result<(Client, Option<GateKeeper>)> {
         }
     };
     let mut client = (builder().connect().await).or_else(|_| builder().connect_lazily())?;
+    client = client.failure_if(|error| error.to_string() != "answer");
     for (name, set) in [
         ("wait_ms", Client::wait as fn(Client, Duration) -> Client),
         ("load_timeout_ms", Client::load_timeout),
@@ -121,18 +135,40 @@ async fn open(settings: &Value) -> Result<(Client, Option<GateKeeper>)> {
     let keeper = (settings["gate"] == true).then(|| {
         let (interval, id) = (Duration::from_millis(200), number(&settings["id"]));
         Gate::new(target, PREFIX, 10_000).keep(interval, id, |&id| {
-            let ids = load(id, Vec::new()).map_ok(|rows| stream::iter(rows.into_keys().map(Ok)));
+            let ids = load(id, Vec::new(), Value::Null).map_ok(|ending| {
+                let rows: HashMap<String, String> =
+                    serde_json::from_value(ending["rows"].clone()).unwrap();
+                stream::iter(rows.into_keys().map(Ok))
+            });
             ids.try_flatten_stream().boxed()
         })
     });
     Ok((client, keeper))
 }
 
-async fn load(call: u64, keys: Vec<String>) -> Result<HashMap<String, String>, String> {
+/// Reads the context when it is called, since the future of a refresh runs in another task.
+fn rows(call: u64, keys: Vec<String>) -> impl Future<Output = Result<Rows, String>> {
+    load(call, keys.clone(), CONTEXT.get()).map_ok(|ending| {
+        let row = |key: String| {
+            let tags = texts(&ending["tags"][&key]).into_iter();
+            let value = ending["rows"][&key].as_str().map(str::to_owned);
+            (
+                key,
+                Tagged::new(value, tags.map(|tag| format!("{PREFIX}{tag}"))),
+            )
+        };
+        keys.into_iter().map(row).collect()
+    })
+}
+
+async fn load(call: u64, keys: Vec<String>, context: Value) -> Result<Value, String> {
     static NEXT: AtomicU64 = AtomicU64::new(1);
     let (load, (sender, mut lines)) = (NEXT.fetch_add(1, Relaxed), mpsc::unbounded_channel());
     LOADERS.lock().unwrap().insert(load, sender);
-    println!("{}", json!({"load": load, "call": call, "keys": keys}));
+    println!(
+        "{}",
+        json!({"load": load, "call": call, "keys": keys, "context": context})
+    );
     let ending = loop {
         match lines.recv().await.unwrap() {
             request if request["op"].is_string() => serve(request).await,
@@ -141,7 +177,7 @@ async fn load(call: u64, keys: Vec<String>) -> Result<HashMap<String, String>, S
     };
     LOADERS.lock().unwrap().remove(&load);
     match ending["throw"].as_str() {
-        None => Ok(serde_json::from_value(ending["rows"].clone()).unwrap()),
+        None => Ok(ending),
         Some("panic") => panic!("the loader panics"),
         Some(kind) => Err(kind.to_owned()),
     }

@@ -1,11 +1,16 @@
 //! Finds a target's nodes, by asking the first seed that answers.
 
 use std::collections::BTreeMap;
+use std::time::Duration;
 
+use futures_util::stream::{FuturesUnordered, StreamExt};
 use redis::{Value, cmd};
 
 use crate::reply::{Fields, convert};
 use crate::{Connection, Error, Node, Result, Target};
+
+/// How long one node has before the next is asked as well, since it may be hung.
+const STAGGER: Duration = Duration::from_millis(100);
 
 pub(crate) struct Discovery {
     target: Target,
@@ -56,31 +61,41 @@ impl Discovery {
     }
 
     async fn find(&mut self, scope: Scope) -> Result<Vec<Node>> {
-        if let Some((node, connection)) = self.informant.take()
-            && let Ok(nodes) = self.ask(&node, &connection, scope).await
-        {
-            self.informant = Some((node, connection));
-            return Ok(nodes);
-        }
-        let mut failure: Option<Error> = None;
         if self.candidates.is_empty() {
             self.candidates = self.target.seeds()?;
         }
-        for node in self.candidates.clone() {
-            let attempt = async {
-                let connection = node.connect().await?;
-                Ok::<_, Error>((self.ask(&node, &connection, scope).await?, connection))
+        let known = self
+            .informant
+            .take()
+            .map(|(node, connection)| (node, Some(connection)));
+        let others = self.candidates.iter().map(|node| (node.clone(), None));
+        let this = &*self;
+        let attempt = |((node, connection), turn): ((Node, Option<Connection>), u32)| async move {
+            if turn > 0 {
+                tokio::time::sleep(STAGGER * turn.min(3)).await;
+            }
+            let connection = match connection {
+                Some(connection) => connection,
+                None => node.connect().await?,
             };
-            match attempt.await {
-                Ok((nodes, connection)) => {
+            Ok::<_, Error>((this.ask(&node, &connection, scope).await?, node, connection))
+        };
+        let mut attempts: FuturesUnordered<_> = known
+            .into_iter()
+            .chain(others)
+            .zip(0..)
+            .map(attempt)
+            .collect();
+        let mut failure: Option<Error> = None;
+        while let Some(outcome) = attempts.next().await {
+            match outcome {
+                Ok((nodes, node, connection)) => {
+                    drop(attempts);
                     self.informant = Some((node, connection));
                     return Ok(nodes);
                 }
                 // A refusal says more than a node that is down.
-                Err(error) if failure.as_ref().is_none_or(Error::is_outage) => {
-                    failure = Some(error);
-                }
-                Err(_) => {}
+                Err(error) => failure = failure.filter(|first| !first.is_outage()).or(Some(error)),
             }
         }
         Err(failure.expect("a target has a seed"))

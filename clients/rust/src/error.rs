@@ -26,9 +26,9 @@ pub enum Error {
     InvalidationPending(Box<Error>),
     /// The server does not run Guard.
     #[error(
-        "{node} does not have the Guard module. Add `loadmodule /path/to/libredis_guard.so` to \
-         its configuration and restart it. Most managed services cannot load modules: run Redis \
-         or Valkey yourself for this cache"
+        "{node} does not have the Guard module, or has one older than this client. Add \
+         `loadmodule /path/to/libredis_guard.so` to its configuration and restart it. Most managed \
+         services cannot load modules: run Redis or Valkey yourself for this cache"
     )]
     NoModule {
         /// The server's address.

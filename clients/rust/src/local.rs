@@ -1,7 +1,13 @@
 //! The local tier: copies of hits, dropped when the server says that their key changed.
+//!
+//! The server remembers each key that it tracks until the key changes, and a rejected id never
+//! does. So a key is tracked, and copied, only once an earlier read has shown that it is real.
 
 use std::hash::{BuildHasher, RandomState};
-use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::SeqCst};
+use std::sync::atomic::{
+    AtomicBool, AtomicU16, AtomicU64,
+    Ordering::{Relaxed, SeqCst},
+};
 use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::{Duration, Instant};
 
@@ -9,6 +15,7 @@ use redis::aio::{AsyncPushSender, SendError};
 use redis::{PushInfo, PushKind, Value};
 
 use crate::lock;
+use crate::reply::Reply;
 
 const STRIPES: usize = 1024;
 /// Roughly what a copy costs beside its key and value.
@@ -56,6 +63,11 @@ impl Tracking {
         }
     }
 
+    /// Has the keys of the next command tracked.
+    pub fn opt_in() -> redis::Cmd {
+        redis::cmd("CLIENT").arg(&["CACHING", "YES"]).take()
+    }
+
     pub fn confirm(&self, at: Instant) {
         *lock(&self.confirmed) = at;
     }
@@ -69,8 +81,7 @@ impl Tracking {
 #[derive(Clone, Copy)]
 pub(crate) struct Mark {
     asked: Instant,
-    changes: u64,
-    flushes: u64,
+    notices: u64,
 }
 
 struct Entry {
@@ -82,10 +93,14 @@ struct Entry {
 
 pub(crate) struct Local {
     entries: moka::sync::Cache<Vec<u8>, Arc<Entry>>,
-    /// Changes counted by key hash. The lock makes "check, then store" one step.
+    /// The number of the latest notice, by key hash. The lock makes "check, then store" one step.
     stripes: Vec<Mutex<u64>>,
+    /// Fingerprints of the keys that are worth tracking, by key hash.
+    real: Vec<AtomicU16>,
     hasher: RandomState,
-    flushes: AtomicU64,
+    notices: AtomicU64,
+    /// The number of the latest notice that was for all keys.
+    flushed: AtomicU64,
     outage_age: Duration,
 }
 
@@ -94,12 +109,15 @@ impl Local {
         let weigh = |key: &Vec<u8>, entry: &Arc<Entry>| {
             u32::try_from(key.len() + entry.value.len() + OVERHEAD).unwrap_or(u32::MAX)
         };
+        let cells = (settings.max_bytes / OVERHEAD as u64).clamp(1 << 16, 1 << 24);
         let entries = moka::sync::Cache::builder().max_capacity(settings.max_bytes);
         Self {
             entries: entries.weigher(weigh).build(),
             stripes: (0..STRIPES).map(|_| Mutex::new(0)).collect(),
+            real: (0..cells).map(|_| AtomicU16::new(0)).collect(),
             hasher: RandomState::new(),
-            flushes: AtomicU64::new(0),
+            notices: AtomicU64::new(0),
+            flushed: AtomicU64::new(0),
             outage_age: settings.outage_age,
         }
     }
@@ -119,32 +137,36 @@ impl Local {
 
     fn entry(&self, key: &[u8]) -> Option<Arc<Entry>> {
         let entry = self.entries.get(key)?;
-        (entry.mark.flushes == self.flushes.load(SeqCst)).then_some(entry)
+        (entry.mark.notices >= self.flushed.load(SeqCst)).then_some(entry)
     }
 
-    pub fn mark(&self, key: &[u8]) -> Mark {
-        Mark {
-            asked: Instant::now(),
-            changes: *self.stripe(key),
-            flushes: self.flushes.load(SeqCst),
+    pub fn is_real(&self, key: &[u8]) -> bool {
+        let (cell, fingerprint) = self.cell(key);
+        cell.load(Relaxed) == fingerprint
+    }
+
+    pub fn mark(&self) -> Mark {
+        let (asked, notices) = (Instant::now(), self.notices.load(SeqCst));
+        Mark { asked, notices }
+    }
+
+    /// Takes in the server's reply, with the mark of its read if that was tracked.
+    pub fn record(&self, key: &[u8], mark: Option<Mark>, reply: &Reply, tracking: &Arc<Tracking>) {
+        let (cell, fingerprint) = self.cell(key);
+        if matches!(reply, Reply::Null(_) | Reply::Retry { .. }) {
+            let _ = cell.compare_exchange(fingerprint, 0, Relaxed, Relaxed);
+        } else {
+            cell.store(fingerprint, Relaxed);
         }
-    }
-
-    /// Takes in the server's answer: a hit and its `WITHTTL`, or `None` for any other.
-    pub fn record(
-        &self,
-        key: &[u8],
-        mark: Mark,
-        hit: Option<(&[u8], Duration)>,
-        tracking: &Arc<Tracking>,
-    ) {
-        let changes = self.stripe(key);
-        match hit {
-            Some((value, ttl)) if *changes == mark.changes && !ttl.is_zero() => {
+        let notice = self.stripe(key);
+        match (reply, mark) {
+            (Reply::Hit { value, local_ttl }, Some(mark))
+                if *notice <= mark.notices && !local_ttl.is_zero() =>
+            {
                 let entry = Entry {
-                    value: value.to_vec(),
+                    value: value.clone(),
                     mark,
-                    fresh_until: mark.asked + ttl,
+                    fresh_until: mark.asked + *local_ttl,
                     tracking: tracking.clone(),
                 };
                 self.entries.insert(key.to_vec(), Arc::new(entry));
@@ -155,14 +177,23 @@ impl Local {
     }
 
     pub fn forget(&self, key: &[u8]) {
-        let mut changes = self.stripe(key);
-        *changes += 1;
+        let mut notice = self.stripe(key);
+        *notice = self.notices.fetch_add(1, SeqCst) + 1;
         self.entries.invalidate(key);
     }
 
     pub fn forget_all(&self) {
-        self.flushes.fetch_add(1, SeqCst);
+        let notice = self.notices.fetch_add(1, SeqCst) + 1;
+        self.flushed.fetch_max(notice, SeqCst);
         self.entries.invalidate_all();
+    }
+
+    fn cell(&self, key: &[u8]) -> (&AtomicU16, u16) {
+        let hash = self.hasher.hash_one(key);
+        (
+            &self.real[hash as usize % self.real.len()],
+            (hash >> 48) as u16 | 1,
+        )
     }
 
     fn stripe(&self, key: &[u8]) -> MutexGuard<'_, u64> {
@@ -194,20 +225,22 @@ impl Local {
 mod tests {
     use super::*;
 
-    const HIT: Option<(&[u8], Duration)> = Some((b"old", Duration::from_secs(3600)));
-
     #[test]
     fn a_reply_overtaken_by_a_notice_is_not_kept() {
         let local = Local::new(LocalTier::new(1 << 20));
         let tracking = Arc::new(Tracking::new());
+        let hit = Reply::Hit {
+            value: b"old".into(),
+            local_ttl: Duration::from_secs(3600),
+        };
         let notices: [fn(&Local); 2] = [|local| local.forget(b"k"), Local::forget_all];
         for notice in notices {
-            let mark = local.mark(b"k");
+            let mark = Some(local.mark());
             notice(&local);
-            local.record(b"k", mark, HIT, &tracking);
+            local.record(b"k", mark, &hit, &tracking);
             assert_eq!(local.get(b"k"), None);
 
-            local.record(b"k", local.mark(b"k"), HIT, &tracking);
+            local.record(b"k", Some(local.mark()), &hit, &tracking);
             assert_eq!(local.get(b"k").as_deref(), Some(&b"old"[..]));
         }
     }

@@ -68,6 +68,13 @@ impl Node {
         self.slots.iter().any(|range| range.contains(&slot))
     }
 
+    /// Some key that it serves, and each time another, since a slot may be moving.
+    pub(crate) fn any_key(&self) -> Option<String> {
+        let keys = std::iter::repeat_with(|| rand::random::<u32>().to_string());
+        keys.take_while(|_| !self.slots.is_empty())
+            .find(|key| self.owns(key.as_bytes()))
+    }
+
     /// A primary with no slots may be importing its first.
     pub(crate) fn may_hold_entries(&self) -> bool {
         self.primary && !(self.failed && self.slots.is_empty())

@@ -36,6 +36,8 @@ pub enum Reply {
         /// `Loading`, `Failed`, `Limit` or `Breaker`.
         reason: Unavailable,
     },
+    /// The answer comes through `GUARD.LISTEN`. Only a read with `INBOX` says this.
+    Wait,
     /// Nothing is stored. Only `GUARD.PEEK` says this.
     Miss,
 }
@@ -59,10 +61,14 @@ impl FromRedisValue for Reply {
 
 impl Reply {
     fn parse(reply: Value) -> Option<Self> {
-        let Value::Array(parts) = reply else {
-            return None;
+        let mut parts = match reply {
+            Value::Array(parts) => parts.into_iter(),
+            // With `BARE`.
+            value => {
+                let (value, local_ttl) = (bytes(Some(value))?, Duration::ZERO);
+                return Some(Self::Hit { value, local_ttl });
+            }
         };
-        let mut parts = parts.into_iter();
         let status = bytes(parts.next())?;
         let (first, second) = (parts.next(), parts.next());
         Some(match &status[..] {
@@ -92,6 +98,7 @@ impl Reply {
                     _ => return None,
                 },
             },
+            b"wait" => Self::Wait,
             b"miss" => Self::Miss,
             _ => return None,
         })

@@ -1,20 +1,19 @@
 //! Reads of many keys, which lease first and then load in one call.
-//!
-//! A batch loads what it leased before it waits for anything, and waits by polling. So two
-//! batches never wait for each other, and a thousand keys need no thousand connections.
 
 use std::collections::HashMap;
 use std::hash::Hash;
+use std::ops::Range;
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
+use foldhash::HashMapExt;
 use futures_util::TryFutureExt;
 use futures_util::future::try_join_all;
 
-use super::claim::{Answer, Claim};
+use super::claim::Claim;
 use super::lease::Lease;
-use super::wait::{is_worth_waiting, poll_pause};
-use super::{Client, Row, decode, encode};
+use super::read::Found;
+use super::{Client, Loaded, Row, decode, encode};
 use crate::reply::NullReason;
 use crate::{BoxError, Codec, Error, Result, Tagged, Unavailable};
 
@@ -42,16 +41,9 @@ pub enum Warmed {
 
 struct Item<K> {
     id: K,
-    key: Vec<u8>,
+    /// Where it is among the batch's keys, which share one buffer.
+    key: Range<usize>,
     discarded: bool,
-}
-
-/// What is left to do after one read of the open items.
-struct Work<K> {
-    leased: (Vec<K>, Vec<Lease>),
-    refreshed: (Vec<K>, Vec<Lease>),
-    undecodable: Vec<(Item<K>, Vec<u8>)>,
-    deferred: Vec<(Item<K>, Duration, Unavailable)>,
 }
 
 impl<C> Client<C> {
@@ -93,116 +85,77 @@ impl<C> Client<C> {
         let (core, loader) = (&self.core, Arc::new(loader));
         let load = |ids: Vec<K>| {
             let (codec, loader) = (self.codec.clone(), loader.clone());
-            async move { load_many(&codec, ids, |ids| loader(ids)).await }
+            move || load_many(codec, ids.clone(), loader(ids))
         };
-        let items = items(ids, key_of)?;
+        let (buffer, items) = items(ids, key_of)?;
+        let key = |item: &Item<K>| &buffer[item.key.clone()];
         let mut values = HashMap::with_capacity(items.len());
         let (mut open, mut unguarded) = (Vec::with_capacity(items.len()), Vec::new());
         for item in items {
-            if !core.is_settled(&item.key).await {
+            if !core.is_settled(key(&item)).await {
                 unguarded.push(item);
-            } else if let Some(value) = core.local_copy(&item.key, &self.codec) {
+            } else if let Some(value) = core.local_copy(key(&item), &self.codec) {
                 values.insert(item.id, value);
             } else {
                 open.push(item);
             }
         }
 
-        let mut progressed = Instant::now();
         while !open.is_empty() {
-            let work = self.read_once(open, &mut values, &mut unguarded).await?;
-            let (ids, leases) = work.refreshed;
-            if !ids.is_empty() {
-                core.refresh(leases, load(ids));
+            let keys: Vec<_> = open.iter().map(key).collect();
+            let mut claims = core.claim_many(&keys, None).await?;
+            if claims.iter().any(Claim::is_open) {
+                core.wait(&keys, &mut claims).await?;
             }
-            let (ids, leases) = work.leased;
-            let idle = ids.is_empty() && work.undecodable.is_empty();
-            if !ids.is_empty() {
-                let rows = core.load(leases, None, load(ids.clone())).await?;
-                self.collect(ids, rows, &mut values)?;
-                progressed = Instant::now();
-            }
-            let discards =
-                (work.undecodable.iter()).map(|(item, old)| core.discard(&item.key, old));
-            try_join_all(discards.collect::<Vec<_>>()).await?;
-            open = work.undecodable.into_iter().map(|(item, _)| item).collect();
-
-            let waited = progressed.elapsed();
-            let left = core.options.wait.saturating_sub(waited);
-            let mut pause = left;
-            for (item, hint, reason) in work.deferred {
-                core.refuse_recursion(&item.key)?;
-                if !is_worth_waiting(reason) || (idle && left.is_zero()) {
-                    return Err(reason.into());
+            let is_cut_short = claims.iter().any(Claim::ends_wait);
+            let [mut leased, mut refreshed]: [(Vec<K>, Vec<Lease>); 2] = Default::default();
+            let (mut discards, mut refusal) = (Vec::new(), Ok(()));
+            for (mut item, claim) in std::mem::take(&mut open).into_iter().zip(claims) {
+                if is_cut_short && claim.is_open() {
+                    open.push(item);
+                    continue;
                 }
-                pause = pause.min(poll_pause(hint, waited));
-                open.push(item);
+                match core.interpret(key(&item), claim, &self.codec, item.discarded) {
+                    Ok(Ok(Found::Row(value))) => values.extend(value.map(|value| (item.id, value))),
+                    Ok(Ok(Found::Refresh(value, lease))) => {
+                        refreshed.extend([(item.id.clone(), *lease)]);
+                        values.insert(item.id, value);
+                    }
+                    Ok(Ok(Found::Lease(lease))) => leased.extend([(item.id, *lease)]),
+                    Ok(Ok(Found::Outage)) => unguarded.push(item),
+                    Ok(Err(undecodable)) => {
+                        discards.push(core.discard(key(&item), undecodable));
+                        item.discarded = true;
+                        open.push(item);
+                    }
+                    // The leases are used all the same: one may be a breaker's only probe.
+                    Err(error) => refusal = refusal.and(Err(error)),
+                }
             }
-            if idle && !open.is_empty() {
-                tokio::time::sleep(pause).await;
+            if let (ids @ [_, ..], leases) = (&refreshed.0[..], refreshed.1) {
+                core.refresh(leases, load(ids.to_vec()));
             }
+            if let (ids @ [_, ..], leases) = (&leased.0[..], leased.1) {
+                let rows = core
+                    .load(leases, None, async { load(ids.to_vec())().await })
+                    .await?;
+                self.collect(leased.0, rows, &mut values)?;
+            }
+            refusal?;
+            try_join_all(discards).await?;
         }
 
         if !unguarded.is_empty() {
-            let ids: Vec<K> = unguarded.iter().map(|item| item.id.clone()).collect();
-            let load_own = |own: &[usize]| load(own.iter().map(|&at| ids[at].clone()).collect());
-            let rows = core.load_unguarded(&keys(&unguarded), load_own).await?;
+            let keys: Vec<_> = unguarded.iter().map(key).collect();
+            let ids: Vec<K> = unguarded.into_iter().map(|item| item.id).collect();
+            let load_own = |own: &[usize]| {
+                let load = load(own.iter().map(|&at| ids[at].clone()).collect());
+                async { load().await }
+            };
+            let rows = core.load_unguarded(&keys, load_own).await?;
             self.collect(ids, rows, &mut values)?;
         }
         Ok(values)
-    }
-
-    async fn read_once<K: Eq + Hash + Clone, T>(
-        &self,
-        open: Vec<Item<K>>,
-        values: &mut HashMap<K, T>,
-        unguarded: &mut Vec<Item<K>>,
-    ) -> Result<Work<K>>
-    where
-        C: Codec<T>,
-    {
-        let claims = self.core.claim_many(&keys(&open)).await?;
-        let mut work = Work {
-            leased: Default::default(),
-            refreshed: Default::default(),
-            undecodable: Vec::new(),
-            deferred: Vec::new(),
-        };
-        for (mut item, claim) in open.into_iter().zip(claims) {
-            let (mut bytes, refresh) = match claim {
-                Some(Claim::Answer(Answer::Value(bytes))) => (bytes, None),
-                Some(Claim::Refresh(bytes, lease)) => (bytes, Some(lease)),
-                Some(Claim::Answer(Answer::Null(_))) => continue,
-                Some(Claim::Answer(Answer::Retry(hint, reason))) => {
-                    work.deferred.push((item, hint, reason));
-                    continue;
-                }
-                Some(Claim::Lease(lease)) => {
-                    work.leased.extend([(item.id, *lease)]);
-                    continue;
-                }
-                None => {
-                    match self.core.outage_copy(&item.key, &self.codec) {
-                        Some(value) => values.extend([(item.id, value)]),
-                        None => unguarded.push(item),
-                    }
-                    continue;
-                }
-            };
-            match self.codec.decode(&mut bytes) {
-                Ok(value) => {
-                    work.refreshed
-                        .extend(refresh.map(|lease| (item.id.clone(), *lease)));
-                    values.insert(item.id, value);
-                }
-                Err(cause) if item.discarded => return Err(Error::Codec(cause)),
-                Err(_) => {
-                    item.discarded = true;
-                    work.undecodable.push((item, bytes));
-                }
-            }
-        }
-        Ok(work)
     }
 
     fn collect<K: Eq + Hash, T>(
@@ -255,19 +208,23 @@ impl<C> Client<C> {
         F: Future<Output = Result<HashMap<K, Tagged<T>>, E>>,
         E: Into<BoxError>,
     {
-        let items = items(ids, key_of)?;
-        let claims = self.core.claim_many(&keys(&items)).await?;
+        let (buffer, items) = items(ids, key_of)?;
+        let keys: Vec<_> = items.iter().map(|item| &buffer[item.key.clone()]).collect();
+        let claims = self.core.claim_many(&keys, None).await?;
         let (mut report, mut leased, mut leases) = (Vec::new(), Vec::new(), Vec::new());
         for (Item { id, key, .. }, claim) in items.into_iter().zip(claims) {
-            let down = || Error::NoPrimary(format!("that of {} is down", key.escape_ascii()));
-            let outcome = match claim.ok_or_else(down)? {
-                Claim::Answer(Answer::Value(_)) => Warmed::Cached,
-                Claim::Answer(Answer::Null(reason)) => Warmed::Null(reason),
-                Claim::Answer(Answer::Retry(after, reason)) => Warmed::Retry { after, reason },
-                Claim::Lease(lease) | Claim::Refresh(_, lease) => {
+            let outcome = match claim {
+                Claim::Value(_, None) => Warmed::Cached,
+                Claim::Null(reason) => Warmed::Null(reason),
+                Claim::Retry(after, reason) => Warmed::Retry { after, reason },
+                Claim::Lease(lease) | Claim::Value(_, Some(lease)) => {
                     leased.push(report.len());
                     leases.push(*lease);
                     Warmed::Fenced
+                }
+                Claim::Down | Claim::Waiting => {
+                    let key = buffer[key].escape_ascii();
+                    return Err(Error::NoPrimary(format!("that of {key} is down")));
                 }
             };
             report.push((id, outcome));
@@ -275,8 +232,8 @@ impl<C> Client<C> {
         if leases.is_empty() {
             return Ok(report);
         }
-        let ids = leased.iter().map(|&at| report[at].0.clone()).collect();
-        let load = load_many(&self.codec, ids, loader);
+        let ids: Vec<K> = leased.iter().map(|&at| report[at].0.clone()).collect();
+        let load = async { load_many(self.codec.clone(), ids.clone(), loader(ids)).await };
         let (rows, fills) = self.core.load_and_fill(leases, None, load).await?;
         for ((at, row), stored) in leased.into_iter().zip(rows).zip(fills) {
             if stored? {
@@ -287,23 +244,29 @@ impl<C> Client<C> {
     }
 }
 
-/// The distinct ids, in their order.
+/// The keys' buffer, and the distinct ids in their order.
 fn items<K: Eq, Key: AsRef<[u8]>>(
     ids: impl IntoIterator<Item = K>,
     key_of: impl Fn(&K) -> Key,
-) -> Result<Vec<Item<K>>> {
-    let item = |id| Item {
-        key: key_of(&id).as_ref().to_vec(),
-        id,
-        discarded: false,
+) -> Result<(Vec<u8>, Vec<Item<K>>)> {
+    let mut buffer = Vec::with_capacity(1024);
+    let item = |id| {
+        let start = buffer.len();
+        buffer.extend_from_slice(key_of(&id).as_ref());
+        Item {
+            id,
+            key: start..buffer.len(),
+            discarded: false,
+        }
     };
     let mut items: Vec<Item<K>> = ids.into_iter().map(item).collect();
-    let mut seen = HashMap::with_capacity(items.len());
+    let mut firsts = foldhash::HashMap::with_capacity(items.len());
     let mut is_first = Vec::with_capacity(items.len());
     for item in &items {
-        let earlier = seen.insert(&item.key[..], &item.id);
+        let key = &buffer[item.key.clone()];
+        let earlier = firsts.insert(key, &item.id);
         if earlier.is_some_and(|id| *id != item.id) {
-            let key = item.key.escape_ascii();
+            let key = key.escape_ascii();
             return Err(Error::Invalid(format!(
                 "key_of gives {key} for two different ids"
             )));
@@ -312,11 +275,7 @@ fn items<K: Eq, Key: AsRef<[u8]>>(
     }
     let mut is_first = is_first.into_iter();
     items.retain(|_| is_first.next() == Some(true));
-    Ok(items)
-}
-
-fn keys<K>(items: &[Item<K>]) -> Vec<&[u8]> {
-    items.iter().map(|item| &item.key[..]).collect()
+    Ok((buffer, items))
 }
 
 fn untagged<K: Eq + Hash, T>(values: HashMap<K, T>) -> HashMap<K, Tagged<T>> {
@@ -326,18 +285,12 @@ fn untagged<K: Eq + Hash, T>(values: HashMap<K, T>) -> HashMap<K, Tagged<T>> {
         .collect()
 }
 
-async fn load_many<K, T, E, F>(
-    codec: &impl Codec<T>,
+async fn load_many<K: Eq + Hash, T, E: Into<BoxError>>(
+    codec: impl Codec<T>,
     ids: Vec<K>,
-    loader: impl FnOnce(Vec<K>) -> F,
-) -> Result<Vec<Tagged<Vec<u8>>>>
-where
-    K: Clone + Eq + Hash,
-    F: Future<Output = Result<HashMap<K, Tagged<T>>, E>>,
-    E: Into<BoxError>,
-{
-    let mut values = loader(ids.clone()).await.map_err(Error::load)?;
-    ids.iter()
-        .map(|id| encode(codec, values.remove(id).unwrap_or(Tagged::untagged(None))))
-        .collect()
+    values: impl Future<Output = Result<HashMap<K, Tagged<T>>, E>>,
+) -> Result<Vec<Loaded>> {
+    let mut values = values.await.map_err(Error::load)?;
+    let row = |id| encode(&codec, values.remove(id).unwrap_or(Tagged::untagged(None)));
+    ids.iter().map(row).collect()
 }

@@ -1,11 +1,12 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use super::inbox::Inbox;
 use super::outage::Loads;
 use super::{Client, Core, Options, Shared};
 use crate::invalidation::Invalidations;
 use crate::local::{Local, LocalTier};
-use crate::net::{Router, Settings};
+use crate::net::{Common, Router};
 use crate::turns::Turns;
 use crate::{Error, Json, Result, Target};
 
@@ -16,7 +17,6 @@ pub struct Builder {
     target: Target,
     timeout: Duration,
     outage_loads: usize,
-    waiting_connections: usize,
     pending_memory: usize,
     local_tier: Option<LocalTier>,
 }
@@ -27,7 +27,6 @@ impl Builder {
             target,
             timeout: Duration::from_millis(500),
             outage_loads: 8,
-            waiting_connections: 16,
             pending_memory: 16 << 20,
             local_tier: None,
         }
@@ -46,10 +45,9 @@ impl Builder {
         self
     }
 
-    /// How many connections to each primary may block, each for one key. Further keys poll.
-    /// Default 16.
-    pub fn waiting_connections(mut self, connections: u16) -> Self {
-        self.waiting_connections = connections.into();
+    /// Does nothing.
+    #[deprecated = "one connection to each primary now serves all waiting callers"]
+    pub fn waiting_connections(self, _connections: u16) -> Self {
         self
     }
 
@@ -68,45 +66,42 @@ impl Builder {
 
     /// Connects, and fails if Redis is out of reach, refuses the login or lacks the module.
     pub async fn connect(self) -> Result<Client> {
-        let (target, settings) = self.network()?;
-        let router = Router::connect(target, settings.clone()).await?;
-        Ok(self.finish(router, settings))
+        let (target, common) = self.network()?;
+        Ok(self.finish(Router::connect(target, common).await?))
     }
 
     /// Connects in the background, for a program that must start while Redis is down. Until
     /// then, reads go as in an outage. Call it inside a Tokio runtime.
     pub fn connect_lazily(self) -> Result<Client> {
-        let (target, settings) = self.network()?;
-        let router = Router::start(target, settings.clone())?;
-        Ok(self.finish(router, settings))
+        let (target, common) = self.network()?;
+        Ok(self.finish(Router::start(target, common)?))
     }
 
-    fn network(&self) -> Result<(Target, Settings)> {
+    fn network(&self) -> Result<(Target, Arc<Common>)> {
         if self.timeout < Duration::from_millis(2) {
             return Err(Error::Invalid("timeout must be at least 2 ms".into()));
         }
-        let settings = Settings {
+        let common = Arc::new(Common {
             timeout: self.timeout,
-            waiting_connections: self.waiting_connections,
-            came_up: Arc::default(),
             local: self.local_tier.map(|tier| Arc::new(Local::new(tier))),
-        };
-        let target = match settings.local {
+            changed: Default::default(),
+            trouble: Default::default(),
+        });
+        let target = match self.local_tier {
             // Tracking's notices share the connection only in RESP3.
             Some(_) => self.target.clone().resp3(),
             None => self.target.clone(),
         };
-        Ok((target, settings))
+        Ok((target, common))
     }
 
-    fn finish(self, router: Arc<Router>, Settings { local, .. }: Settings) -> Client {
+    fn finish(self, router: Arc<Router>) -> Client {
         let shared = Shared {
-            invalidations: Invalidations::start(router.clone(), local.clone(), self.pending_memory),
+            invalidations: Invalidations::start(router.clone(), self.pending_memory),
             router,
-            local,
-            timeout: self.timeout,
             loads: Loads::new(self.outage_loads),
-            waits: Turns::new(),
+            leases: Default::default(),
+            inbox: Inbox::new(),
             unguarded: Turns::new(),
         };
         let core = Core {

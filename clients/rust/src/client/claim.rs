@@ -1,145 +1,203 @@
-//! Reads that never block, on the shared connection.
+//! Reads on the shared connection. None of them blocks.
 
-use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::Duration;
 
-use futures_util::future::{join_all, try_join_all};
-use redis::{Arg, Cmd, cmd};
+use futures_util::future::try_join_all;
+use redis::{Arg, Cmd, FromRedisValue};
 
-use super::Core;
 use super::lease::Lease;
-use crate::local::Mark;
-use crate::net::{Router, Session};
-use crate::reply::{NullReason, Reply};
-use crate::task::{Finish, Spares};
-use crate::{Error, Result, Unavailable};
+use super::load::depth;
+use super::{Core, Shared};
+use crate::local::{Local, Mark, Tracking};
+use crate::net::Session;
+use crate::reply::{NullReason, Reply, duration_arg};
+use crate::task::Finish;
+use crate::{Result, Unavailable, slot_of};
 
 const MAX_MGET_KEYS: usize = 10_000;
 
-thread_local! {
-    static SPARES: Spares<Result<Claim>> = const { Spares::new(Vec::new()) };
-}
-
-/// The part of a reply that callers of one key can share.
-#[derive(Clone)]
-pub(super) enum Answer {
-    Value(Vec<u8>),
-    Null(NullReason),
-    Retry(Duration, Unavailable),
-}
-
-/// A reply whose lease, if it has one, is released when dropped.
+/// What a read found. A lease in it is released when dropped.
 pub(super) enum Claim {
-    Answer(Answer),
-    Refresh(Vec<u8>, Box<Lease>),
+    /// With a lease if it is this caller's to refresh.
+    Value(Vec<u8>, Option<Box<Lease>>),
+    Null(NullReason),
     Lease(Box<Lease>),
+    Retry(Duration, Unavailable),
+    /// The answer comes through the inbox.
+    Waiting,
+    /// The key's primary cannot be used.
+    Down,
 }
 
 impl Claim {
-    pub fn new(router: &Arc<Router>, key: &[u8], reply: Reply) -> Result<Self> {
-        let lease = |token| Box::new(Lease::new(router, key, token));
-        Ok(match reply {
-            Reply::Hit { value, .. } | Reply::Stale(value) => Self::Answer(Answer::Value(value)),
-            Reply::Null(reason) => Self::Answer(Answer::Null(reason)),
-            Reply::Retry { after, reason } => Self::Answer(Answer::Retry(after, reason)),
-            Reply::Refresh { value, token } => Self::Refresh(value, lease(token)),
-            Reply::Lease(token) => Self::Lease(lease(token)),
-            Reply::Miss => return Err(Error::Protocol("miss, from GUARD.GET".into())),
-        })
+    pub fn new(shared: &Arc<Shared>, key: &[u8], reply: Reply) -> Self {
+        let lease = |token| Lease::new(shared, key, token);
+        match reply {
+            Reply::Hit { value, .. } | Reply::Stale(value) => Self::Value(value, None),
+            Reply::Refresh { value, token } => Self::Value(value, lease(token)),
+            Reply::Null(reason) => Self::Null(reason),
+            Reply::Lease(token) => lease(token).map_or(Self::Waiting, Self::Lease),
+            Reply::Retry { after, reason } => Self::Retry(after, reason),
+            Reply::Wait | Reply::Miss => Self::Waiting,
+        }
+    }
+
+    /// For another caller with the same answer. Only one ever has a lease.
+    pub fn share(&self) -> Self {
+        match *self {
+            Self::Value(ref value, _) => Self::Value(value.clone(), None),
+            Self::Null(reason) => Self::Null(reason),
+            Self::Retry(after, reason) => Self::Retry(after, reason),
+            _ => Self::Waiting,
+        }
+    }
+
+    /// Whether waiting may bring a better one.
+    pub fn is_open(&self) -> bool {
+        use Unavailable::{Limit, Loading};
+        matches!(self, Self::Waiting | Self::Retry(_, Loading | Limit))
+    }
+
+    /// Whether its caller must act on it before waiting for other keys.
+    pub fn ends_wait(&self) -> bool {
+        matches!(
+            self,
+            Self::Lease(_) | Self::Value(_, Some(_)) | Self::Retry(..)
+        ) && !self.is_open()
     }
 }
 
+/// A ticket of the inbox, and how long it may still wait.
+pub(super) type Wait = Option<(u64, Duration)>;
+
 impl Core {
-    pub fn claim(&self, key: &[u8]) -> Finish<Result<Claim>> {
+    pub fn claim(&self, key: &[u8], wait: Wait) -> Finish<Result<Claim>> {
+        let track = self.is_worth_tracking(key, wait);
         let mut get = Cmd::with_capacity(6, key.len() + 40);
-        get.arg("GUARD.GET").arg(key);
-        self.add_options(&mut get);
+        self.add_options(get.arg("GUARD.GET").arg(key), wait, track);
         let shared = self.shared.clone();
-        Finish::reusing(&SPARES, async move {
-            let Some(Arg::Simple(key)) = get.args_iter().nth(1) else {
-                unreachable!("the key was added above");
-            };
-            let mark = shared.local.as_ref().map(|local| local.mark(key));
-            let (reply, session) = shared.router.exchange(key, &get).await?;
-            shared.accept(key, reply, mark, &session)
-        })
-    }
-
-    /// A claim for each key, or `None` where its primary is down.
-    pub async fn claim_many(&self, keys: &[&[u8]]) -> Result<Vec<Option<Claim>>> {
-        let mut groups = HashMap::<u16, Vec<usize>>::new();
-        for (index, key) in keys.iter().enumerate() {
-            let group = self.shared.router.group_of(key);
-            groups.entry(group).or_default().push(index);
-        }
-        let chunks: Vec<&[usize]> = groups
-            .values()
-            .flat_map(|g| g.chunks(MAX_MGET_KEYS))
-            .collect();
-        let requests: Vec<_> = (chunks.iter())
-            .map(|chunk| self.claim_group(chunk.iter().map(|&i| keys[i].to_vec()).collect()))
-            .collect();
-
-        let mut claims: Vec<_> = keys.iter().map(|_| None).collect();
-        for (chunk, outcome) in chunks.into_iter().zip(join_all(requests).await) {
-            match outcome {
-                Ok(group) => {
-                    for (&index, claim) in chunk.iter().zip(group) {
-                        claims[index] = Some(claim);
-                    }
-                }
-                Err(error) if error.is_outage() => {}
-                Err(error) => return Err(error),
-            }
-        }
-        Ok(claims)
-    }
-
-    fn claim_group(&self, keys: Vec<Vec<u8>>) -> Finish<Result<Vec<Claim>>> {
-        let mut get = cmd("GUARD.MGET").arg(keys.len()).arg(&keys).take();
-        self.add_options(&mut get);
-        let core = self.clone();
         Finish::new(async move {
-            let shared = &core.shared;
-            let mark = |key: &Vec<u8>| shared.local.as_ref().map(|local| local.mark(key));
-            let marks: Vec<_> = keys.iter().map(mark).collect();
-            match shared.router.exchange::<Vec<Reply>>(&keys[0], &get).await {
-                Ok((replies, session)) => (keys.iter().zip(replies).zip(marks))
-                    .map(|((key, reply), mark)| shared.accept(key, reply, mark, &session))
-                    .collect(),
-                // The slot is migrating, and its keys are on two nodes.
-                Err(error) if error.code() == Some("TRYAGAIN") => {
-                    try_join_all(keys.iter().map(|key| core.claim(key))).await
-                }
+            let key = args(&get).nth(1).expect("added above");
+            match shared.read(key, &get, track).await {
+                Ok((reply, source)) => Ok(shared.accept(key, reply, &source)),
+                Err(error) if error.is_outage() => Ok(Claim::Down),
                 Err(error) => Err(error),
             }
         })
     }
 
-    fn add_options(&self, read: &mut Cmd) {
-        self.options.add_to_read(read);
-        if self.shared.local.is_some() {
-            read.arg("WITHTTL");
+    /// A claim for each key, from as few commands as may be.
+    pub async fn claim_many(&self, keys: &[&[u8]], wait: Wait) -> Result<Vec<Claim>> {
+        let is_cluster = self.shared.router.is_cluster();
+        let group = |key| {
+            (
+                is_cluster.then(|| slot_of(key)),
+                self.is_worth_tracking(key, wait),
+            )
+        };
+        let mut order: Vec<_> = keys.iter().copied().map(group).zip(0..).collect();
+        order.sort_unstable();
+        let mut requests = Vec::new();
+        for group in order
+            .chunk_by(|a, b| a.0 == b.0)
+            .flat_map(|g| g.chunks(MAX_MGET_KEYS))
+        {
+            let keys: Vec<_> = group.iter().map(|&(_, at): &(_, usize)| keys[at]).collect();
+            requests.push(self.claim_group(&keys, wait, group[0].0.1));
+        }
+        let mut claims: Vec<_> = keys.iter().map(|_| Claim::Down).collect();
+        for (claim, (_, at)) in try_join_all(requests)
+            .await?
+            .into_iter()
+            .flatten()
+            .zip(order)
+        {
+            claims[at] = claim;
+        }
+        Ok(claims)
+    }
+
+    fn claim_group(&self, keys: &[&[u8]], wait: Wait, track: bool) -> Finish<Result<Vec<Claim>>> {
+        let (core, count) = (self.clone(), keys.len());
+        let mut get = Cmd::with_capacity(count + 6, count * (keys[0].len() + 4) + 40);
+        self.add_options(get.arg("GUARD.MGET").arg(count).arg(keys), wait, track);
+        Finish::new(async move {
+            let keys: Vec<_> = args(&get).skip(2).take(count).collect();
+            match core.shared.read::<Vec<Reply>>(keys[0], &get, track).await {
+                Ok((replies, source)) => {
+                    let accept = |(reply, key)| core.shared.accept(key, reply, &source);
+                    Ok(replies.into_iter().zip(keys).map(accept).collect())
+                }
+                // The slot is migrating, and its keys are on two nodes.
+                Err(error) if error.code() == Some("TRYAGAIN") => {
+                    try_join_all(Vec::from_iter(keys.iter().map(|key| core.claim(key, wait)))).await
+                }
+                Err(error) if error.is_outage() => Ok(keys.iter().map(|_| Claim::Down).collect()),
+                Err(error) => Err(error),
+            }
+        })
+    }
+
+    /// A loader skips the local tier, or a copy's lag would be stored for a whole TTL.
+    pub fn local(&self) -> Option<&Local> {
+        self.shared.router.local().filter(|_| depth() == 0)
+    }
+
+    fn is_worth_tracking(&self, key: &[u8], wait: Wait) -> bool {
+        wait.is_none() && self.local().is_some_and(|local| local.is_real(key))
+    }
+
+    fn add_options(&self, read: &mut Cmd, wait: Wait, track: bool) {
+        read.arg("BIND").arg(if track { "WITHTTL" } else { "BARE" });
+        if let Some(hold) = self.options.hold {
+            read.arg("HOLD").arg(duration_arg(hold));
+        }
+        if let depth @ 1.. = depth() {
+            read.arg("DEPTH").arg(depth);
+        }
+        if let Some((ticket, left)) = wait {
+            read.arg("WAIT").arg(duration_arg(left));
+            read.arg("INBOX").arg(&self.shared.inbox.name).arg(ticket);
         }
     }
 }
 
-impl super::Shared {
-    fn accept(
+/// Who gave a reply and, if its keys are tracked, when they were asked for.
+type Source = (Arc<Session>, Option<Mark>);
+
+impl Shared {
+    async fn read<T: FromRedisValue>(
         &self,
         key: &[u8],
-        reply: Reply,
-        mark: Option<Mark>,
-        from: &Session,
-    ) -> Result<Claim> {
-        if let Some((local, mark)) = self.local.as_ref().zip(mark) {
-            let hit = match &reply {
-                Reply::Hit { value, local_ttl } => Some((&value[..], *local_ttl)),
-                _ => None,
-            };
-            local.record(key, mark, hit, &from.tracking);
+        get: &Cmd,
+        track: bool,
+    ) -> Result<(T, Source)> {
+        // After a redirect or an error the read goes untracked.
+        if let Some(mark) = self.router.local().filter(|_| track).map(Local::mark)
+            && let Some(session) = self.router.session_for(key)
+            && let Ok(reply) = Box::pin(session.query_after(Tracking::opt_in(), get)).await
+        {
+            return Ok((reply, (session, Some(mark))));
         }
-        Claim::new(&self.router, key, reply)
+        let (reply, session) = self.router.exchange(key, get).await?;
+        Ok((reply, (session, None)))
     }
+
+    fn accept(self: &Arc<Self>, key: &[u8], reply: Reply, (session, mark): &Source) -> Claim {
+        if let Some(local) = self.router.local() {
+            local.record(key, *mark, &reply, &session.tracking);
+        }
+        if matches!(reply, Reply::Wait) {
+            self.listen(session);
+        }
+        Claim::new(self, key, reply)
+    }
+}
+
+fn args(command: &Cmd) -> impl Iterator<Item = &[u8]> {
+    command.args_iter().filter_map(|arg| match arg {
+        Arg::Simple(bytes) => Some(bytes),
+        _ => None,
+    })
 }

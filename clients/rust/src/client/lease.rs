@@ -7,10 +7,10 @@ use futures_util::future::join_all;
 use redis::{Cmd, cmd};
 use tokio::time::sleep;
 
-use crate::Result;
-use crate::net::{Router, WaitingConnection};
+use super::Shared;
 use crate::reply::Fields;
 use crate::task::{Task, spawn_cleanup};
+use crate::{Result, lock};
 
 /// When a load is slow enough to look up its policy's `HOLD`.
 const SLOW_LOAD: Duration = Duration::from_millis(50);
@@ -20,108 +20,95 @@ const ASSUMED_HOLD: Duration = Duration::from_secs(1);
 const HOLD_SAMPLE: usize = 4;
 
 pub(super) struct Lease {
-    pub id: LeaseId,
+    shared: Arc<Shared>,
+    pub id: Arc<LeaseId>,
     pub granted: Instant,
-    /// The connection that it is bound to, unless that is the shared one.
-    pub bound_to: Option<WaitingConnection>,
     ended: bool,
 }
 
-#[derive(Clone)]
+#[derive(PartialEq, Eq, Hash)]
 pub(super) struct LeaseId {
-    router: Arc<Router>,
     pub key: Vec<u8>,
     pub token: Vec<u8>,
 }
 
 impl LeaseId {
-    fn command(&self, name: &str) -> Cmd {
-        cmd(name).arg(&self.key).arg(&self.token).take()
+    /// Whether the reply is `OK`.
+    async fn send(&self, shared: &Shared, name: &str) -> Result<bool> {
+        let command = cmd(name).arg(&self.key).arg(&self.token).take();
+        Ok(shared.router.query::<String>(&self.key, &command).await? == "OK")
     }
 
-    /// Whether the reply is `OK`. It goes on the shared connection, where nothing blocks.
-    async fn send(&self, command: &Cmd) -> Result<bool> {
-        Ok(self.router.query::<String>(&self.key, command).await? == "OK")
-    }
-
-    async fn time_left(&self) -> Option<Duration> {
+    async fn time_left(&self, shared: &Shared) -> Option<Duration> {
         let explain = cmd("GUARD.EXPLAIN").arg(&self.key).take();
-        let explained: Fields = self.router.query(&self.key, &explain).await.ok()?;
+        let explained: Fields = shared.router.query(&self.key, &explain).await.ok()?;
         let left = explained.get("lease_ms").ok().filter(|&ms| ms > 0)?;
         Some(Duration::from_millis(left))
     }
 }
 
 impl Lease {
-    pub fn new(router: &Arc<Router>, key: &[u8], token: Vec<u8>) -> Self {
-        Self {
-            id: LeaseId {
-                router: router.clone(),
-                key: key.to_vec(),
-                token,
-            },
-            granted: Instant::now(),
-            bound_to: None,
-            ended: false,
-        }
+    /// `None` if the client has it already: it can come both through the inbox and with a repeat.
+    pub fn new(shared: &Arc<Shared>, key: &[u8], token: Vec<u8>) -> Option<Box<Self>> {
+        let id = Arc::new(LeaseId {
+            key: key.to_vec(),
+            token,
+        });
+        let is_new = lock(&shared.leases).insert(id.clone());
+        is_new.then(|| {
+            Box::new(Self {
+                shared: shared.clone(),
+                id,
+                granted: Instant::now(),
+                ended: false,
+            })
+        })
     }
 
-    /// Renews until the task is dropped. It is a task so that a busy loader cannot hold it up.
-    pub fn renew_all(leases: &[Self], hold: Option<Duration>) -> Task {
-        let leases = leases.iter().map(|lease| lease.id.clone()).collect();
-        Task::spawn(renew(leases, hold))
+    pub async fn fail(mut self) {
+        self.ended = self.id.send(&self.shared, "GUARD.FAIL").await.is_ok();
     }
 
-    pub async fn fail(self) {
-        let fail = self.id.command("GUARD.FAIL");
-        if let Err(error) = self.end(fail).await {
-            log::debug!("could not report a failed load: {error}");
-        }
-    }
-
-    /// Sends the command that ends the lease, and tells whether its reply was `OK`.
-    pub async fn end(mut self, command: Cmd) -> Result<bool> {
-        let accepted = self.id.send(&command).await?;
+    /// Whether the value was stored. With nothing to store, the lease is released.
+    pub async fn fill(mut self, fill: Option<Cmd>) -> Result<bool> {
+        let Some(fill) = fill else { return Ok(false) };
+        let reply: String = self.shared.router.query(&self.id.key, &fill).await?;
         self.ended = true;
-        if let Some(connection) = self.bound_to.take() {
-            connection.recycle();
-        }
-        Ok(accepted)
+        Ok(reply == "OK")
     }
 }
 
 impl Drop for Lease {
     fn drop(&mut self) {
-        if self.ended {
-            return;
-        }
-        let (id, bound_to) = (self.id.clone(), self.bound_to.take());
-        spawn_cleanup(async move {
+        lock(&self.shared.leases).remove(&self.id);
+        if !self.ended {
+            let (shared, id) = (self.shared.clone(), self.id.clone());
             // If this fails, the connection has closed or will, and `BIND` does the same.
-            let released = id.send(&id.command("GUARD.RELEASE")).await;
-            if let (Ok(_), Some(connection)) = (released, bound_to) {
-                connection.recycle();
-            }
-        });
+            spawn_cleanup(async move { id.send(&shared, "GUARD.RELEASE").await });
+        }
     }
 }
 
-async fn renew(mut leases: Vec<LeaseId>, hold: Option<Duration>) {
-    let hold = match hold {
-        Some(hold) => hold,
-        None => {
-            sleep(SLOW_LOAD).await;
-            let sample = leases.iter().take(HOLD_SAMPLE).map(LeaseId::time_left);
-            let shortest = join_all(sample).await.into_iter().flatten().min();
-            shortest.unwrap_or(ASSUMED_HOLD)
+/// Renews until the task is dropped. It is a task so that a busy loader cannot hold it up.
+pub(super) fn renew(shared: Arc<Shared>, leases: &[Lease], hold: Option<Duration>) -> Task {
+    let mut ids: Vec<_> = leases.iter().map(|lease| lease.id.clone()).collect();
+    Task::spawn(async move {
+        let hold = match hold {
+            Some(hold) => hold,
+            None => {
+                sleep(SLOW_LOAD).await;
+                let sample = ids.iter().take(HOLD_SAMPLE).map(|id| id.time_left(&shared));
+                let shortest = join_all(sample).await.into_iter().flatten().min();
+                shortest.unwrap_or(ASSUMED_HOLD)
+            }
+        };
+        while !ids.is_empty() {
+            sleep(hold / 3).await;
+            let renewals = ids.into_iter().map(|id| async {
+                let renewed = id.send(&shared, "GUARD.RENEW").await;
+                (!matches!(renewed, Ok(false))).then_some(id)
+            });
+            ids = join_all(renewals).await.into_iter().flatten().collect();
         }
-    };
-    while !leases.is_empty() {
-        sleep(hold / 3).await;
-        let renewals = leases.into_iter().map(|lease| async {
-            let renewed = lease.send(&lease.command("GUARD.RENEW")).await;
-            (!matches!(renewed, Ok(false))).then_some(lease)
-        });
-        leases = join_all(renewals).await.into_iter().flatten().collect();
-    }
+    })
 }

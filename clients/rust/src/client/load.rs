@@ -1,23 +1,53 @@
 //! Runs a loader under its leases, and fills.
 
+use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use futures_util::future::join_all;
+use tracing::Instrument;
 
-use super::lease::Lease;
-use super::{Core, Row};
+use super::lease::{Lease, renew};
+use super::{Core, Loaded, Row};
 use crate::task::Finish;
-use crate::{Error, Result, Tagged, Unavailable};
+use crate::{Error, Result, Unavailable};
+
+const MAX_DEPTH: u8 = 16;
 
 tokio::task_local! {
-    /// The keys that the loaders on this task's stack are loading, each with its client.
-    static LOADING: Vec<(usize, Vec<u8>)>;
+    static LOADERS: Loaders;
+}
+
+/// The loaders on a task's stack.
+#[derive(Clone, Default)]
+struct Loaders {
+    depth: u8,
+    /// What they are loading, each key with its client.
+    keys: Vec<(usize, Vec<u8>)>,
+}
+
+/// How many loaders the caller is inside.
+pub(super) fn depth() -> u8 {
+    LOADERS.try_with(|loaders| loaders.depth).unwrap_or(0)
 }
 
 /// One row for each key, in their order.
-pub(super) trait Load: Future<Output = Result<Vec<Tagged<Vec<u8>>>>> {}
-impl<F: Future<Output = Result<Vec<Tagged<Vec<u8>>>>>> Load for F {}
+pub(super) trait Load: Future<Output = Result<Vec<Loaded>>> {}
+impl<F: Future<Output = Result<Vec<Loaded>>>> Load for F {}
+
+/// With this in place of `FnOnce`, the compiler sees that a `'static` loader's future is too.
+pub(super) trait Loader: 'static {
+    type Load: Load + Send;
+    fn begin(self) -> Self::Load;
+}
+
+impl<L: Load + Send, F: FnOnce() -> L + 'static> Loader for F {
+    type Load = L;
+
+    fn begin(self) -> L {
+        self()
+    }
+}
 
 impl Core {
     /// The loaded rows. They are good even if Redis could not store them.
@@ -47,61 +77,66 @@ impl Core {
         snapshot: Option<Instant>,
         load: impl Load,
     ) -> Result<(Vec<Row>, Vec<Result<bool>>)> {
-        let renewal = Lease::renew_all(&leases, self.options.hold);
+        let renewal = renew(self.shared.clone(), &leases, self.options.hold);
         let permit = self.admit_guarded().await;
         let keys = leases.iter().map(|lease| lease.id.key.clone()).collect();
         let rows = self.run_loader(keys, load).await;
         drop((permit, renewal));
 
-        let rows = match rows {
-            Ok(rows) => rows,
-            Err(error) => {
-                Finish::new(join_all(leases.into_iter().map(Lease::fail))).await;
-                return Err(error);
-            }
-        };
-        let mut fills = Vec::with_capacity(rows.len());
+        if rows
+            .as_ref()
+            .is_err_and(|error| self.options.is_failure(error))
+        {
+            Finish::new(join_all(leases.into_iter().map(Lease::fail))).await;
+            return Err(rows.expect_err("it failed"));
+        }
+        let (rows, mut fills) = (rows?, Vec::with_capacity(leases.len()));
         for (lease, row) in leases.into_iter().zip(&rows) {
             let age = snapshot.map_or(Duration::ZERO, |began| lease.granted - began);
             let lag = self.options.lag.saturating_add(age);
             let fill = (self.options).fill(&lease.id.key, &lease.id.token, row, lag);
-            fills.push(async {
-                match fill {
-                    Some(fill) => lease.end(fill).await,
-                    None => Ok(false),
-                }
-            });
+            fills.push(lease.fill(fill));
         }
         let rows = rows.into_iter().map(|row| row.value).collect();
         Ok((rows, Finish::new(join_all(fills)).await))
     }
 
-    pub fn refresh(&self, leases: Vec<Lease>, load: impl Load + Send + 'static) {
-        let core = self.clone();
-        tokio::spawn(async move {
-            if let Err(error) = core.load(leases, None, load).await {
-                log::warn!("a refresh failed: {error}");
-            }
-        });
+    /// The loader is called here, where it can read the caller's context. Only its future moves.
+    pub fn refresh(&self, leases: Vec<Lease>, loader: impl Loader) {
+        let Ok(load) = catch_unwind(AssertUnwindSafe(|| loader.begin())) else {
+            return;
+        };
+        let (core, depth) = (self.clone(), depth());
+        let refresh = LOADERS.scope(
+            Loaders {
+                depth,
+                keys: Vec::new(),
+            },
+            async move {
+                if let Err(error) = core.load(leases, None, load).await {
+                    log::warn!("a refresh failed: {error}");
+                }
+            },
+        );
+        tokio::spawn(refresh.in_current_span());
     }
 
     /// Renewal would let a hung loader keep its key from every process, so it has a time limit.
-    pub async fn run_loader(
-        &self,
-        keys: Vec<Vec<u8>>,
-        load: impl Load,
-    ) -> Result<Vec<Tagged<Vec<u8>>>> {
-        let mut loading = LOADING.try_with(Vec::clone).unwrap_or_default();
-        loading.extend(keys.into_iter().map(|key| (self.identity(), key)));
+    pub async fn run_loader(&self, keys: Vec<Vec<u8>>, load: impl Load) -> Result<Vec<Loaded>> {
+        let mut loaders = LOADERS.try_with(Loaders::clone).unwrap_or_default();
+        loaders.depth = MAX_DEPTH.min(loaders.depth + 1);
+        loaders
+            .keys
+            .extend(keys.into_iter().map(|key| (self.identity(), key)));
         let limit = self.options.load_timeout;
-        let rows = tokio::time::timeout(limit, LOADING.scope(loading, load)).await;
+        let rows = tokio::time::timeout(limit, LOADERS.scope(loaders, load)).await;
         rows.map_err(|_| Unavailable::LoadTimeout(limit))?
     }
 
     /// Fails if waiting for this key's load would be waiting for the caller itself.
     pub fn refuse_recursion(&self, key: &[u8]) -> Result<()> {
         let is_own = |(client, own): &(usize, Vec<u8>)| *client == self.identity() && own == key;
-        if LOADING.try_with(|keys| keys.iter().any(is_own)) == Ok(true) {
+        if LOADERS.try_with(|loaders| loaders.keys.iter().any(is_own)) == Ok(true) {
             let key = key.escape_ascii();
             return Err(Error::Invalid(format!(
                 "the loader of {key} reads that same key"

@@ -1,22 +1,21 @@
 //! The read-through client.
 //!
-//! A read asks on the shared connection (`claim`), then waits for another's load (`wait`), loads
+//! A read asks on the shared connection (`claim`), then waits for another's load (`inbox`), loads
 //! under its own lease (`lease`, `load`), or goes without Redis (`outage`). `read` and `batch`
 //! choose between these. All of it is [`Core`], which knows only bytes; [`Client`] adds the codec.
 
 mod batch;
 mod builder;
 mod claim;
+mod inbox;
 mod lease;
 mod load;
 mod options;
 mod outage;
 mod read;
 mod transaction;
-mod wait;
 
-use std::sync::Arc;
-use std::time::Duration;
+use std::sync::{Arc, Mutex};
 
 pub use batch::Warmed;
 pub use builder::Builder;
@@ -24,13 +23,14 @@ use options::Options;
 pub use transaction::Transaction;
 
 use crate::invalidation::Invalidations;
-use crate::local::Local;
 use crate::net::Router;
 use crate::turns::Turns;
 use crate::{Codec, Error, Json, Purge, Result, Tagged, Target, Unavailable};
 
 /// An encoded value, or `None` for "no such row".
 type Row = Option<Vec<u8>>;
+/// A row as its loader gave it.
+type Loaded = Tagged<Vec<u8>>;
 
 /// A handle on a guarded cache. Clones are cheap, and share connections and limits.
 #[derive(Clone)]
@@ -48,11 +48,10 @@ struct Core {
 
 struct Shared {
     router: Arc<Router>,
-    local: Option<Arc<Local>>,
     invalidations: Arc<Invalidations>,
-    timeout: Duration,
     loads: outage::Loads,
-    waits: Turns<claim::Answer>,
+    inbox: inbox::Inbox,
+    leases: Mutex<foldhash::HashSet<Arc<lease::LeaseId>>>,
     unguarded: Turns<Result<Row, Unavailable>>,
 }
 
@@ -114,7 +113,7 @@ impl<C> Client<C> {
 
     /// Whether every primary is up, as far as the client knows.
     pub fn is_connected(&self) -> bool {
-        self.core.shared.router.sessions().is_some()
+        self.core.shared.router.is_connected()
     }
 }
 
@@ -126,7 +125,7 @@ impl<C> std::fmt::Debug for Client<C> {
     }
 }
 
-fn encode<T>(codec: &impl Codec<T>, Tagged { value, tags }: Tagged<T>) -> Result<Tagged<Vec<u8>>> {
+fn encode<T>(codec: &impl Codec<T>, Tagged { value, tags }: Tagged<T>) -> Result<Loaded> {
     let value = value
         .map(|value| codec.encode(value))
         .transpose()

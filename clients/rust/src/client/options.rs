@@ -5,10 +5,10 @@ use std::time::Duration;
 
 use redis::{Cmd, cmd};
 
-use super::Client;
-use crate::Tagged;
+use super::{Client, Loaded};
 use crate::purge::spell_tags;
 use crate::reply::duration_arg;
+use crate::{BoxError, Error};
 
 const MAX_TAGS: usize = 1000;
 
@@ -21,6 +21,7 @@ pub(super) struct Options {
     stale: Option<String>,
     ahead: Option<String>,
     tags: Vec<Vec<u8>>,
+    is_failure: fn(&BoxError) -> bool,
     pub hold: Option<Duration>,
     pub lag: Duration,
     pub wait: Duration,
@@ -36,6 +37,7 @@ impl Default for Options {
             stale: None,
             ahead: None,
             tags: Vec::new(),
+            is_failure: |_| true,
             hold: None,
             lag: Duration::ZERO,
             // Longer than the default HOLD, so that a waiter outlasts a holder that went silent.
@@ -46,21 +48,13 @@ impl Default for Options {
 }
 
 impl Options {
-    pub fn add_to_read(&self, read: &mut Cmd) {
-        read.arg("BIND");
-        if let Some(hold) = self.hold {
-            read.arg("HOLD").arg(duration_arg(hold));
-        }
+    /// Whether a load's error says that the origin is in trouble, so that its waiters fail too.
+    pub fn is_failure(&self, error: &Error) -> bool {
+        !matches!(error, Error::Load(cause) if !(self.is_failure)(cause))
     }
 
     /// `None` if the row has more tags than an entry can carry: a purge would miss it.
-    pub fn fill(
-        &self,
-        key: &[u8],
-        token: &[u8],
-        row: &Tagged<Vec<u8>>,
-        lag: Duration,
-    ) -> Option<Cmd> {
+    pub fn fill(&self, key: &[u8], token: &[u8], row: &Loaded, lag: Duration) -> Option<Cmd> {
         let mut tags: Vec<_> = self.tags.iter().chain(&row.tags).collect();
         tags.sort_unstable();
         tags.dedup();
@@ -151,6 +145,13 @@ impl<C> Client<C> {
     /// How long a loader may run before it is dropped and reported as failed. Default 30 s.
     pub fn load_timeout(self, timeout: Duration) -> Self {
         self.with(|options| options.load_timeout = timeout)
+    }
+
+    /// Which of a loader's errors are failures of the origin. Those fail the waiters too, and count
+    /// for the breaker. The others are answers, such as "not allowed": they reach only their own
+    /// caller, and the next one loads. By default all are failures.
+    pub fn failure_if(self, is_failure: fn(&BoxError) -> bool) -> Self {
+        self.with(|options| options.is_failure = is_failure)
     }
 
     fn with(mut self, change: impl FnOnce(&mut Options)) -> Self {

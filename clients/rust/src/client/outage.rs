@@ -94,8 +94,9 @@ impl Core {
         if let Some(permit) = loads.start_if(false, has_room) {
             return permit;
         }
-        if self.shared.router.sessions().is_some()
-            && let Ok(permit) = timeout(self.shared.timeout, loads.start(false, has_room)).await
+        let router = &self.shared.router;
+        if router.is_connected()
+            && let Ok(permit) = timeout(router.common.timeout, loads.start(false, has_room)).await
         {
             return permit;
         }
@@ -156,6 +157,8 @@ impl Core {
                 }
                 Ok(rows)
             }
+            // An answer is for this caller alone, and the next one loads.
+            Err(error) if !self.options.is_failure(&error) => Err(error),
             Err(error) => {
                 turns.into_iter().for_each(|turn| turn.share(Err(failure)));
                 Err(error)

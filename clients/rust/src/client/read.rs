@@ -3,13 +3,12 @@
 use futures_util::TryFutureExt;
 use redis::cmd;
 
-use super::claim::{Answer, Claim};
+use super::claim::Claim;
 use super::lease::Lease;
-use super::wait::is_worth_waiting;
-use super::{Client, Core, decode, encode};
-use crate::{BoxError, Codec, Error, Result, Tagged};
+use super::{Client, Core, Loaded, decode, encode};
+use crate::{BoxError, Codec, Error, Result, Tagged, Unavailable};
 
-/// What the cache has for a key, once any waiting is over.
+/// What the cache has for a key.
 pub(super) enum Found<T> {
     Row(Option<T>),
     /// A usable value, which this caller is to load again.
@@ -25,7 +24,7 @@ impl<C> Client<C> {
     ///
     /// Across all processes one caller loads, and the rest wait for it. The loader must read
     /// committed data in a snapshot that it begins itself; otherwise see [`Self::lag`] and
-    /// [`Self::transaction`]. It is `'static` because a refresh runs it in the background.
+    /// [`Self::transaction`]. It is `'static` because a refresh runs its future in the background.
     pub async fn get_or_load<T, E, F>(
         &self,
         key: impl AsRef<[u8]>,
@@ -51,32 +50,31 @@ impl<C> Client<C> {
         F: Future<Output = Result<Tagged<T>, E>> + Send,
         E: Into<BoxError>,
     {
-        let (core, key) = (&self.core, key.as_ref());
-        let load = |codec: C| async move { load_one(&codec, loader()).await };
+        let (core, key, codec) = (&self.core, key.as_ref(), self.codec.clone());
+        let load = move || load_one(codec, loader());
         // The slow paths are boxed, to keep the future of a hit small.
         let lease = match core.find(key, &self.codec).await? {
             Found::Row(value) => return Ok(value),
             Found::Refresh(value, lease) => {
-                core.refresh(vec![*lease], load(self.codec.clone()));
+                core.refresh(vec![*lease], load);
                 return Ok(Some(value));
             }
             Found::Lease(lease) => Some(lease),
             Found::Outage => None,
         };
-        let load = load(self.codec.clone());
         let mut rows = match lease {
-            Some(lease) => Box::pin(core.load(vec![*lease], None, load)).await?,
-            None => Box::pin(core.load_unguarded(&[key], |_| load)).await?,
+            Some(lease) => Box::pin(core.load(vec![*lease], None, async { load().await })).await?,
+            None => Box::pin(core.load_unguarded(&[key], |_| async { load().await })).await?,
         };
         decode(&self.codec, rows.pop().flatten())
     }
 }
 
 pub(super) async fn load_one<T, E: Into<BoxError>>(
-    codec: &impl Codec<T>,
+    codec: impl Codec<T>,
     value: impl Future<Output = Result<Tagged<T>, E>>,
-) -> Result<Vec<Tagged<Vec<u8>>>> {
-    Ok(vec![encode(codec, value.await.map_err(Error::load)?)?])
+) -> Result<Vec<Loaded>> {
+    Ok(vec![encode(&codec, value.await.map_err(Error::load)?)?])
 }
 
 impl Core {
@@ -89,32 +87,44 @@ impl Core {
         }
         let mut discarded = false;
         loop {
-            let mut claim = self.claim(key).await;
-            if let Ok(Claim::Answer(Answer::Retry(hint, reason))) = claim
-                && is_worth_waiting(reason)
-            {
-                claim = Box::pin(self.wait(key, hint, reason)).await;
+            let mut claim = self.claim(key, None).await?;
+            if claim.is_open() {
+                self.wait(&[key], std::slice::from_mut(&mut claim)).await?;
             }
-            let (mut bytes, refresh) = match claim {
-                Ok(Claim::Answer(Answer::Value(bytes))) => (bytes, None),
-                Ok(Claim::Refresh(bytes, lease)) => (bytes, Some(lease)),
-                Ok(Claim::Answer(Answer::Null(_))) => return Ok(Found::Row(None)),
-                Ok(Claim::Answer(Answer::Retry(_, reason))) => return Err(reason.into()),
-                Ok(Claim::Lease(lease)) => return Ok(Found::Lease(lease)),
-                Err(error) if error.is_outage() => {
-                    let copy = self.outage_copy(key, codec);
-                    return Ok(copy.map_or(Found::Outage, |value| Found::Row(Some(value))));
-                }
-                Err(error) => return Err(error),
+            let bytes = match self.interpret(key, claim, codec, discarded)? {
+                Ok(found) => return Ok(found),
+                Err(undecodable) => undecodable,
             };
-            match (codec.decode(&mut bytes), refresh) {
-                (Ok(value), None) => return Ok(Found::Row(Some(value))),
-                (Ok(value), Some(lease)) => return Ok(Found::Refresh(value, lease)),
-                (Err(cause), _) if discarded => return Err(Error::Codec(cause)),
-                (Err(_), _) => discarded = true,
-            }
-            Box::pin(self.discard(key, &bytes)).await?;
+            Box::pin(self.discard(key, bytes)).await?;
+            discarded = true;
         }
+    }
+
+    /// What a claim comes to, or else a value that cannot be decoded, the first time.
+    pub fn interpret<T>(
+        &self,
+        key: &[u8],
+        claim: Claim,
+        codec: &impl Codec<T>,
+        discarded: bool,
+    ) -> Result<Result<Found<T>, Vec<u8>>> {
+        Ok(Ok(match claim {
+            Claim::Value(mut bytes, refresh) => match (codec.decode(&mut bytes), refresh) {
+                (Ok(value), None) => Found::Row(Some(value)),
+                (Ok(value), Some(lease)) => Found::Refresh(value, lease),
+                (Err(cause), _) if discarded => return Err(Error::Codec(cause)),
+                (Err(_), _) => return Ok(Err(bytes)),
+            },
+            Claim::Null(_) => Found::Row(None),
+            Claim::Lease(lease) => Found::Lease(lease),
+            Claim::Retry(_, reason) => return Err(reason.into()),
+            Claim::Waiting => return Err(Unavailable::Loading.into()),
+            Claim::Down => {
+                let copy = self.local().and_then(|local| local.get_in_outage(key));
+                let copy = copy.and_then(|mut bytes| codec.decode(&mut bytes).ok());
+                copy.map_or(Found::Outage, |value| Found::Row(Some(value)))
+            }
+        }))
     }
 
     /// False if an invalidation of this key is pending, and still cannot be sent.
@@ -124,18 +134,11 @@ impl Core {
     }
 
     pub fn local_copy<T>(&self, key: &[u8], codec: &impl Codec<T>) -> Option<T> {
-        codec
-            .decode(&mut self.shared.local.as_ref()?.get(key)?)
-            .ok()
-    }
-
-    pub fn outage_copy<T>(&self, key: &[u8], codec: &impl Codec<T>) -> Option<T> {
-        let mut bytes = self.shared.local.as_ref()?.get_in_outage(key)?;
-        codec.decode(&mut bytes).ok()
+        codec.decode(&mut self.local()?.get(key)?).ok()
     }
 
     /// Removes a value that cannot be decoded, unless another reader already has.
-    pub async fn discard(&self, key: &[u8], value: &[u8]) -> Result<()> {
+    pub async fn discard(&self, key: &[u8], value: Vec<u8>) -> Result<()> {
         let discard = cmd("GUARD.DISCARD").arg(key).arg(value).take();
         match self.shared.router.query(key, &discard).await {
             // The next read meets the outage too, and deals with it.

@@ -5,7 +5,7 @@ use std::time::Instant;
 use futures_util::TryFutureExt;
 
 use super::read::{Found, load_one};
-use super::{Client, decode};
+use super::{Client, Loaded, decode};
 use crate::invalidation::Backlog;
 use crate::task::Finish;
 use crate::{BoxError, Codec, Json, Purge, Result, Tagged};
@@ -85,9 +85,8 @@ impl<C> Transaction<C> {
         E: Into<BoxError>,
     {
         let (Client { core, codec }, key) = (&self.client, key.as_ref());
-        let load = async { load_one(codec, loader()).await };
-        let own =
-            |mut rows: Vec<Tagged<Vec<u8>>>| decode(codec, rows.pop().and_then(|row| row.value));
+        let load = async { load_one(codec.clone(), loader()).await };
+        let own = |mut rows: Vec<Loaded>| decode(codec, rows.pop().and_then(|row| row.value));
         let written = &self.written;
         if written.keys.contains(key) || written.has_prefix_of(key) || written.has_tags() {
             return own(load.await?);

@@ -12,7 +12,7 @@ use crate::reply::duration_arg;
 use crate::task::spawn_cleanup;
 use crate::{BoxError, Error, Node, Result};
 
-/// A build that has begun on every primary. Its memory does not grow with the number of ids.
+/// A build that has begun. Its memory does not grow with the number of ids.
 ///
 /// Dropping it aborts in the background. A program about to exit awaits [`Self::abort`].
 #[derive(Debug)]
@@ -23,12 +23,12 @@ pub struct GateBuild {
 }
 
 impl GateBuild {
-    pub(super) async fn begin(gate: Gate) -> Result<Self> {
+    pub(super) async fn begin(gate: Gate, if_due: bool) -> Result<Self> {
         let mut build = Self {
             feed: Feed::new(&gate.prefix),
             added: 0,
         };
-        match build.begin_everywhere(&gate).await {
+        match build.begin_everywhere(&gate, if_due).await {
             Ok(()) => Ok(build),
             Err(error) => {
                 build.abort().await;
@@ -37,10 +37,11 @@ impl GateBuild {
         }
     }
 
-    async fn begin_everywhere(&mut self, gate: &Gate) -> Result<()> {
+    async fn begin_everywhere(&mut self, gate: &Gate, if_due: bool) -> Result<()> {
         // One at a time and in a fixed order, so that one of two rival builders gets them all.
         for node in gate.target.primaries().await? {
             let mut begin = command("BEGIN", &gate.prefix);
+            begin.arg(gate.literal.then_some("LITERAL"));
             begin.arg("CAPACITY").arg(share(gate.capacity, &node));
             if let Some(error_rate) = gate.error_rate {
                 begin.arg("ERROR").arg(error_rate.to_string());
@@ -49,10 +50,34 @@ impl GateBuild {
                 begin.arg("TTL").arg(duration_arg(ttl));
             }
             let connection = node.connect().await?;
-            let id = connection.query(&begin).await?;
-            self.feed.include(node, connection, id);
+            if let Some(id) = connection
+                .query(begin.arg(if_due.then_some("IFDUE")))
+                .await?
+            {
+                self.feed.include(node, connection, id);
+            }
         }
         self.feed.learn_slots().await
+    }
+
+    pub(super) fn has_begun(&self) -> bool {
+        !self.feed.filters.is_empty()
+    }
+
+    /// Adds these ids and seals, or else aborts.
+    pub(super) async fn complete<I, E>(
+        mut self,
+        ids: impl Stream<Item = Result<I, E>>,
+    ) -> Result<u64>
+    where
+        I: AsRef<[u8]>,
+        E: Into<BoxError>,
+    {
+        if let Err(error) = self.add_all(ids).await {
+            self.abort().await;
+            return Err(error);
+        }
+        self.seal().await
     }
 
     /// Adds an id: the key without the prefix. Ids are sent in batches.

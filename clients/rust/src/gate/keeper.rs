@@ -5,9 +5,9 @@ use std::time::{Duration, Instant};
 use futures_util::stream::BoxStream;
 use tokio::sync::watch;
 
-use super::Gate;
+use super::{Gate, Rebuild};
 use crate::task::Task;
-use crate::{BoxError, Error, Result};
+use crate::{BoxError, Result};
 
 /// Pauses grow, up to this, so that a scan that keeps failing or a gate that keeps opening does not
 /// have the origin scanned all the time.
@@ -17,15 +17,16 @@ const MAX_PAUSE: Duration = Duration::from_secs(300);
 #[derive(Debug)]
 #[must_use = "the gate is kept only while this lives"]
 pub struct GateKeeper {
-    /// The outcome of the latest check, once there is one.
-    health: watch::Receiver<Option<Result<(), String>>>,
+    gate: Gate,
+    /// Set by each check.
+    last_error: watch::Receiver<Option<String>>,
     _task: Task,
 }
 
 impl Gate {
     /// Checks the gate every `interval`, and rebuilds it from `scan(&origin)` when it needs that.
     ///
-    /// Every process may do this: one builds, and the others leave it be.
+    /// Every process may do this: the server says when a build is due, and who does it.
     pub fn keep<O, I, E>(
         self,
         interval: Duration,
@@ -37,57 +38,51 @@ impl Gate {
         I: AsRef<[u8]> + Send + Sync + 'static,
         E: Into<BoxError> + Send + 'static,
     {
-        let (report, health) = watch::channel(None);
-        let task = Task::spawn(async move {
-            let prefix = self.prefix.escape_ascii().to_string();
-            let mut pause = interval;
+        let (gate, (report, last_error)) = (self.clone(), watch::channel(None));
+        let _task = Task::spawn(async move {
+            let (prefix, mut pause) = (self.prefix.escape_ascii().to_string(), interval);
             loop {
-                let (began, mut scanned) = (Instant::now(), false);
-                let outcome = async {
-                    if let Some(reason) = self.needs_rebuild().await? {
-                        let scan = || {
-                            scanned = true;
-                            scan(&origin)
-                        };
-                        let ids = self.rebuild(scan).await?;
-                        log::info!("built the gate {prefix} from {ids} ids, since {reason}");
+                let began = Instant::now();
+                let outcome = match self.begin_if_due().await {
+                    Ok(Some(build)) => {
+                        let built = build.complete(scan(&origin)).await;
+                        pause = built
+                            .as_ref()
+                            .map_or(pause.saturating_mul(2), |_| began.elapsed());
+                        built.map(|ids| log::info!("built the gate {prefix} from {ids} ids"))
                     }
-                    Ok::<_, Error>(())
+                    idle => idle.map(|_| pause = interval),
                 };
-                match outcome.await {
-                    Err(error) if error.code() == Some("BUSY") => {}
-                    Err(error) => {
-                        log::warn!("could not build the gate {prefix}: {error}");
-                        report.send_replace(Some(Err(error.to_string())));
-                        if scanned {
-                            pause = pause.saturating_mul(2).min(MAX_PAUSE).max(interval);
-                        }
-                    }
-                    Ok(()) => {
-                        report.send_replace(Some(Ok(())));
-                        pause = began.elapsed().min(MAX_PAUSE).max(interval);
-                    }
-                }
-                tokio::time::sleep(pause).await;
+                let error = outcome.err().map(|error| error.to_string());
+                error
+                    .iter()
+                    .for_each(|error| log::warn!("could not build the gate {prefix}: {error}"));
+                report.send_replace(error);
+                tokio::time::sleep(pause.min(MAX_PAUSE).max(interval)).await;
             }
         });
         GateKeeper {
-            health,
-            _task: task,
+            gate,
+            last_error,
+            _task,
         }
     }
 }
 
 impl GateKeeper {
-    /// Waits until the latest check found the gate sealed on every primary, or sealed it.
+    /// Waits until the gate is sealed on every primary, whoever built it.
     pub async fn sealed(&self) {
-        let mut health = self.health.clone();
-        let sealed = health.wait_for(|health| matches!(health, Some(Ok(()))));
-        sealed.await.expect("the gate's scan panicked");
+        let mut checks = self.last_error.clone();
+        while !matches!(
+            self.gate.needs_rebuild().await,
+            Ok(None | Some(Rebuild::Expiring))
+        ) {
+            checks.changed().await.expect("the gate's scan panicked");
+        }
     }
 
     /// Why the latest check or build failed, if it did.
     pub fn last_error(&self) -> Option<String> {
-        self.health.borrow().clone()?.err()
+        self.last_error.borrow().clone()
     }
 }

@@ -31,6 +31,7 @@ const PROBATION: Range<Duration> = Duration::from_secs(30)..Duration::from_secs(
 pub struct Gate {
     target: Target,
     prefix: Vec<u8>,
+    literal: bool,
     capacity: u64,
     error_rate: Option<f64>,
     ttl: Option<Duration>,
@@ -69,10 +70,18 @@ impl Gate {
         Self {
             target,
             prefix: prefix.into(),
+            literal: false,
             capacity,
             error_rate: None,
             ttl: None,
         }
+    }
+
+    /// Allows a prefix that looks like a pattern, as `user:*` does. It is still plain text.
+    #[must_use]
+    pub fn literal(mut self) -> Self {
+        self.literal = true;
+        self
     }
 
     /// The share of absent ids that may pass. Default 0.001.
@@ -93,7 +102,13 @@ impl Gate {
     ///
     /// While another build runs, the error's [`code`](Error::code) is `BUSY`.
     pub async fn begin(&self) -> Result<GateBuild> {
-        Finish::new(GateBuild::begin(self.clone())).await
+        Finish::new(GateBuild::begin(self.clone(), false)).await
+    }
+
+    /// Begins a build on the primaries whose gate needs one that nobody else is building.
+    pub async fn begin_if_due(&self) -> Result<Option<GateBuild>> {
+        let build = Finish::new(GateBuild::begin(self.clone(), true)).await?;
+        Ok(Some(build).filter(GateBuild::has_begun))
     }
 
     /// Begins a build, then calls `scan`, adds its ids and seals. Returns how many it added.
@@ -105,14 +120,7 @@ impl Gate {
         I: AsRef<[u8]>,
         E: Into<BoxError>,
     {
-        let mut build = self.begin().await?;
-        match build.add_all(scan()).await {
-            Ok(()) => build.seal().await,
-            Err(error) => {
-                build.abort().await;
-                Err(error)
-            }
-        }
+        self.begin().await?.complete(scan()).await
     }
 
     /// Adds recent ids to the sealed filters, whoever built them. Returns how many were new.

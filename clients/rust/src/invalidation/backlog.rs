@@ -8,6 +8,8 @@ use crate::purge::Scope;
 
 /// Roughly what a key or a tag costs beside its bytes.
 const OVERHEAD: usize = 64;
+/// The longest that the server purges.
+const MAX_PREFIX_BYTES: usize = 1024;
 /// With this many prefixes, a new one is merged with the one most like it.
 const MAX_PREFIXES: usize = 1024;
 /// The same for those that stand for keys, which are looked through for each further key.
@@ -31,6 +33,7 @@ impl Backlog {
         if self.reserve(key, max_bytes) {
             self.keys.insert(key.to_vec());
         } else {
+            let key = &key[..key.len().min(MAX_PREFIX_BYTES)];
             let colon = key.iter().rposition(|&byte| byte == b':');
             let prefix = colon.map_or(key, |at| &key[..=at]);
             self.add_prefix(prefix, false, MAX_KEY_PREFIXES);

@@ -10,12 +10,11 @@ use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
-use futures_util::future::join_all;
+use futures_util::future::{join, join_all};
 use futures_util::{StreamExt, stream};
 use redis::cmd;
 use tokio::sync::Notify;
 
-use crate::local::Local;
 use crate::net::{Link, Router, Term};
 use crate::purge::Scope;
 use crate::reply::Fields;
@@ -31,7 +30,6 @@ const PART_BYTES: usize = 8 << 20;
 
 pub(crate) struct Invalidations {
     router: Arc<Router>,
-    local: Option<Arc<Local>>,
     max_bytes: usize,
     books: Mutex<Books>,
     /// Changed under that lock. It spares reads the lock while nothing is owed or being resent.
@@ -48,10 +46,9 @@ struct Books {
 }
 
 impl Invalidations {
-    pub fn start(router: Arc<Router>, local: Option<Arc<Local>>, max_bytes: usize) -> Arc<Self> {
+    pub fn start(router: Arc<Router>, max_bytes: usize) -> Arc<Self> {
         let this = Arc::new(Self {
             router,
-            local,
             max_bytes,
             books: Mutex::default(),
             owing: AtomicBool::new(false),
@@ -88,7 +85,7 @@ impl Invalidations {
     async fn delete(&self, key: &[u8]) -> (Term, Result<()>) {
         let outcome = self.router.exchange(key, cmd("GUARD.DEL").arg(key)).await;
         // The server's notice may come after its reply, or never.
-        if let Some(local) = &self.local {
+        if let Some(local) = self.router.local() {
             local.forget(key);
         }
         match outcome {
@@ -100,6 +97,7 @@ impl Invalidations {
     /// The server refuses a purge whole, so halving finds the tags that it objects to.
     async fn purge(&self, purge: Purge) -> Result<()> {
         let (mut first, mut parts) = (Ok(()), vec![purge]);
+        parts.retain(|purge| purge.scope != Scope::Tags(Vec::new()));
         while let Some(purge) = parts.pop() {
             match (self.purge_everywhere(&purge).await, &purge.scope) {
                 (Err(error), Scope::Tags(tags)) if is_final(&error) && tags.len() > 1 => {
@@ -123,32 +121,31 @@ impl Invalidations {
         {
             add(backlog, self.max_bytes);
         }
-        let surveyed = self.router.survey().await;
-        let mut first = Ok(());
-        // A page on one node may meanwhile have been built from an old list on another.
-        for _ in 0..if self.router.is_cluster() { 2 } else { 1 } {
+        let round = async || {
             let send = async |link: Arc<Link>| match link.purge(purge).await {
                 Ok(term) => self.record(term, Ok(()), add),
                 Err(error) => self.record(link.term(), Err(error), add),
             };
-            first = join_all(self.router.links().into_iter().map(send))
-                .await
-                .into_iter()
-                .collect();
-            if first.is_err() {
-                break;
+            let outcomes = join_all(self.router.links().into_iter().map(send)).await;
+            if outcomes.is_empty() {
+                let cause = Error::NoPrimary("none is known".into());
+                return self.record(Term::default(), Err(cause), add);
             }
+            outcomes.into_iter().collect::<Result<()>>()
+        };
+        let (mut first, found) = join(round(), self.router.survey()).await;
+        if let Ok(true) = found {
+            first = round().await;
+        }
+        // A page on one node may meanwhile have been built from an old list on another.
+        if first.is_ok() && self.router.is_cluster() {
+            first = round().await;
         }
         // Copies do not know their tags, and a prefix's entries are deleted only later.
-        if let Some(local) = &self.local {
+        if let Some(local) = self.router.local() {
             local.forget_all();
         }
-        match surveyed {
-            Err(error) if self.router.links().is_empty() => {
-                self.record(Term::default(), Err(error), add)
-            }
-            surveyed => first.and(surveyed),
-        }
+        first.and(found.map(drop))
     }
 
     fn record(
@@ -221,18 +218,24 @@ impl Invalidations {
     /// Outlives the last client for as long as anything is owed.
     async fn keep(self: Arc<Self>) {
         while Arc::strong_count(&self) > 1 || self.any_owed() {
-            let _ = tokio::time::timeout(RETRY_PAUSE, self.router.came_up()).await;
-            if let Err(error) = self.resend(&self.take_due()).await
-                && is_final(&error)
-            {
-                log::error!("an invalidation was refused for good: {error}");
-            }
-            let mut books = lock(&self.books);
-            books.resending = Arc::default();
-            if books.owed.is_empty() && self.owing.swap(false, SeqCst) {
-                self.drained.notify_waiters();
+            let _ = tokio::time::timeout(RETRY_PAUSE, self.router.common.changed.notified()).await;
+            let began = Instant::now();
+            self.resend(&self.take_due()).await;
+            if self.close_pass() {
+                // Or a large backlog would keep a server that refuses it busy.
+                tokio::time::sleep(began.elapsed().min(RETRY_PAUSE * 4)).await;
             }
         }
+    }
+
+    /// Whether anything is still owed.
+    fn close_pass(&self) -> bool {
+        let mut books = lock(&self.books);
+        books.resending = Arc::default();
+        if books.owed.is_empty() && self.owing.swap(false, SeqCst) {
+            self.drained.notify_waiters();
+        }
+        !books.owed.is_empty()
     }
 
     /// What is owed to primaries that are up, and all that those whose term has ended were sent.
@@ -261,36 +264,39 @@ impl Invalidations {
         books.resending.clone()
     }
 
-    async fn resend(&self, due: &[(Term, Backlog)]) -> Result<()> {
-        let keys = due
-            .iter()
-            .flat_map(|(_, backlog)| backlog.keys.iter().cloned());
-        let mut outcomes = vec![self.delete_all(keys.collect()).await];
+    async fn resend(&self, due: &[(Term, Backlog)]) {
+        let report = |outcome: Result<()>| {
+            if let Some(error) = outcome.err().filter(is_final) {
+                log::error!("an invalidation was refused for good: {error}");
+            }
+        };
+        let keys = due.iter().flat_map(|(_, backlog)| &backlog.keys);
+        report(self.delete_all(keys.cloned().collect()).await);
         for (term, backlog) in due {
             for purge in backlog.purges() {
-                let add = |backlog: &mut Backlog, max| backlog.add_purge(&purge, max);
-                if let Some(owed) = lock(&self.books).owed.get_mut(term) {
-                    add(owed, self.max_bytes);
-                    continue;
+                if self.is_ready_for(term, &purge).await {
+                    report(self.purge(purge).await);
+                } else {
+                    let mut books = lock(&self.books);
+                    let owed = books.owed.entry(term.clone()).or_default();
+                    owed.add_purge(&purge, self.max_bytes);
                 }
-                // Until the primary that refused takes it, the others are not purged over and over.
-                if let Some(link) = self
-                    .router
-                    .link_in(term)
-                    .filter(|_| self.router.is_cluster())
-                    && let Err(error) = link.purge(&purge).await
-                    && !is_final(&error)
-                {
-                    outcomes.push(self.record(term.clone(), Err(error), add));
-                    continue;
-                }
-                outcomes.push(self.purge(purge).await);
             }
         }
-        outcomes
-            .into_iter()
-            .find(|outcome| outcome.as_ref().is_err_and(is_final))
-            .unwrap_or(Ok(()))
+    }
+
+    /// A purge follows its primary's keys, and is tried there first, so that the other primaries
+    /// are not purged over and over while that one refuses.
+    async fn is_ready_for(&self, term: &Term, purge: &Purge) -> bool {
+        if lock(&self.books).owed.contains_key(term) {
+            return false;
+        }
+        match self.router.link_in(term) {
+            Some(link) if self.router.is_cluster() => {
+                link.purge(purge).await.err().is_none_or(|e| is_final(&e))
+            }
+            _ => true,
+        }
     }
 }
 

@@ -1,8 +1,8 @@
-//! The client's connections: a [`Router`] picks a primary's link, and the link keeps one
+//! The client's connections: a [`Router`] picks a primary's [`Link`], and the link keeps one
 //! [`Session`] open.
 //!
-//! The driver's own Cluster and reconnecting clients are not used. They repeat commands unseen,
-//! which orphans leases, and cannot tell which connection a lease is bound to.
+//! The driver's Cluster client is not used, since one hung node stalls the keys of all the others,
+//! nor its Sentinel client, which needs more permissions. `tests/client/driver.rs` shows both.
 
 mod link;
 mod router;
@@ -13,19 +13,21 @@ use std::time::Duration;
 
 pub(crate) use link::Link;
 pub(crate) use router::Router;
-pub(crate) use session::{Session, WaitingConnection};
+pub(crate) use session::Session;
+use tokio::sync::Notify;
 
 use crate::local::Local;
 
-/// Names one spell of one server as a primary.
+/// Names one spell of one server as a primary. A restart, a change of role or `SWAPDB` ends it.
 pub(crate) type Term = Arc<str>;
 
-#[derive(Clone)]
-pub(crate) struct Settings {
+/// What a client's links share.
+pub(crate) struct Common {
     /// How long a server may be silent before it counts as down.
     pub timeout: Duration,
-    pub waiting_connections: usize,
     pub local: Option<Arc<Local>>,
-    /// Notified whenever a primary comes up.
-    pub came_up: Arc<tokio::sync::Notify>,
+    /// Notified whenever a primary comes up, or the primaries change.
+    pub changed: Notify,
+    /// Asks for a discovery.
+    pub trouble: Notify,
 }

@@ -4,32 +4,29 @@ use std::sync::{Arc, OnceLock, PoisonError, RwLock, RwLockReadGuard, RwLockWrite
 use std::time::Duration;
 
 use futures_util::future::join_all;
-use redis::{Cmd, FromRedisValue};
-use tokio::sync::Notify;
+use redis::{Cmd, FromRedisValue, cmd};
 use tokio::time::{sleep, timeout};
 
-use super::link::Link;
 use super::session::{Ending, Session};
-use super::{Settings, Term};
+use super::{Common, Link, Term};
 use crate::discovery::{Discovery, members};
+use crate::local::Local;
 use crate::node::{SLOTS, slot_of};
 use crate::task::Task;
-use crate::{Error, Node, Result, Target};
+use crate::{Error, Node, Result, Target, lock};
 
 const MAX_ATTEMPTS: usize = 6;
 /// The least time between discoveries, and so their pace while a primary is down.
 const DISCOVERY_PAUSE: Duration = Duration::from_millis(250);
 /// A primary that Sentinel has replaced goes on answering for seconds, so Sentinel must be asked.
-const SENTINEL_POLL: Duration = Duration::from_secs(1);
+const SENTINEL_POLL: Duration = Duration::from_millis(500);
 /// A Cluster's nodes redirect, so this only tidies up.
 const CLUSTER_POLL: Duration = Duration::from_secs(30);
 
 pub(crate) struct Router {
+    pub common: Arc<Common>,
     target: Target,
-    settings: Settings,
     table: RwLock<Table>,
-    /// Asks for a discovery.
-    trouble: Arc<Notify>,
     follower: OnceLock<Task>,
 }
 
@@ -49,54 +46,62 @@ impl Table {
         self.links.get(usize::from(owner))
     }
 
-    fn find(&self, node: &Node) -> Option<usize> {
-        (self.links.iter()).position(|link| link.node.address() == node.address())
+    /// The index of this node's link, which is started if there is none.
+    fn link(&mut self, node: &Node, common: &Arc<Common>) -> usize {
+        let is_same = |link: &Arc<Link>| lock(&link.node).address() == node.address();
+        self.links.iter().position(is_same).unwrap_or_else(|| {
+            self.links.push(Link::start(node.clone(), None, common));
+            self.links.len() - 1
+        })
     }
 }
 
 impl Router {
     /// Fails unless some primary is up, and none refuses.
-    pub async fn connect(target: Target, settings: Settings) -> Result<Arc<Self>> {
+    pub async fn connect(target: Target, common: Arc<Common>) -> Result<Arc<Self>> {
         let mut discovery = Discovery::new(target.clone());
         let nodes = discovery.primaries().await?;
-        let mut sessions = join_all(nodes.iter().map(|node| Session::open(node, &settings))).await;
+        let open = |node: &Node| Session::open(Arc::new(node.clone().into()), &common);
+        let mut sessions = join_all(nodes.iter().map(open)).await;
         let all_down = sessions.iter().all(Result::is_err);
         let is_fatal = |error: &Error| all_down || !error.is_outage();
         if let Some(at) = (sessions.iter()).position(|s| s.as_ref().is_err_and(is_fatal)) {
             sessions.swap_remove(at)?;
         }
-        let router = Self::new(target, settings);
-        let start = |(node, session): (&Node, Result<Session>)| {
-            Link::start(
-                node.clone(),
-                session.ok(),
-                &router.settings,
-                &router.trouble,
-            )
-        };
-        router.table_mut().links = nodes.iter().zip(sessions).map(start).collect();
+        let links = (nodes.iter().zip(sessions))
+            .map(|(node, session)| Link::start(node.clone(), session.ok(), &common))
+            .collect();
+        let router = Self::new(target, common, links);
         router.adopt(nodes);
         Ok(router.follow(discovery))
     }
 
     /// Starts as in an outage, and connects when it can.
-    pub fn start(target: Target, settings: Settings) -> Result<Arc<Self>> {
+    pub fn start(target: Target, common: Arc<Common>) -> Result<Arc<Self>> {
         target.seeds()?;
-        Ok(Self::new(target.clone(), settings).follow(Discovery::new(target)))
+        Ok(Self::new(target.clone(), common, Vec::new()).follow(Discovery::new(target)))
     }
 
-    fn new(target: Target, settings: Settings) -> Arc<Self> {
+    fn new(target: Target, common: Arc<Common>, links: Vec<Arc<Link>>) -> Arc<Self> {
+        let table = RwLock::new(Table {
+            links,
+            owners: Vec::new(),
+        });
         Arc::new(Self {
+            common,
             target,
-            settings,
-            table: RwLock::default(),
-            trouble: Arc::default(),
+            table,
             follower: OnceLock::new(),
         })
     }
 
     fn follow(self: Arc<Self>, discovery: Discovery) -> Arc<Self> {
-        let work = follow(Arc::downgrade(&self), discovery, self.trouble.clone());
+        let poll = self
+            .target
+            .service
+            .as_ref()
+            .map_or(CLUSTER_POLL, |_| SENTINEL_POLL);
+        let work = follow(Arc::downgrade(&self), discovery, self.common.clone(), poll);
         self.follower.get_or_init(|| Task::spawn(work));
         self
     }
@@ -106,13 +111,15 @@ impl Router {
         self.table().owner(key)?.session()
     }
 
-    /// A session with every primary, unless one is down.
-    pub fn sessions(&self) -> Option<Vec<Arc<Session>>> {
-        let table = self.table();
-        let sessions = table.links.iter().map(|link| link.session());
-        sessions
-            .collect::<Option<_>>()
-            .filter(|_| !table.links.is_empty())
+    pub fn term_of(&self, key: &[u8]) -> Term {
+        self.table()
+            .owner(key)
+            .map(|link| link.term())
+            .unwrap_or_default()
+    }
+
+    pub fn local(&self) -> Option<&Local> {
+        self.common.local.as_deref()
     }
 
     pub fn links(&self) -> Vec<Arc<Link>> {
@@ -121,72 +128,37 @@ impl Router {
 
     /// The link whose primary is, or was when last seen, in this term.
     pub fn link_in(&self, term: &Term) -> Option<Arc<Link>> {
-        self.table()
-            .links
-            .iter()
-            .find(|link| link.term() == *term)
-            .cloned()
+        self.links().into_iter().find(|link| link.term() == *term)
     }
 
-    pub fn term_of(&self, key: &[u8]) -> Term {
-        self.table()
-            .owner(key)
-            .map(|link| link.term())
-            .unwrap_or_default()
-    }
-
-    pub async fn came_up(&self) {
-        self.settings.came_up.notified().await;
+    pub fn is_connected(&self) -> bool {
+        let links = self.links();
+        !links.is_empty() && links.iter().all(|link| link.session().is_some())
     }
 
     pub fn is_cluster(&self) -> bool {
         !self.table().owners.is_empty()
     }
 
-    /// Links every primary that may hold entries, also one that no redirect has named yet.
-    pub async fn survey(&self) -> Result<()> {
-        let links = self.links();
-        if links.is_empty() {
-            return Err(Error::NoPrimary("none is known".into()));
+    /// Links every primary that may hold entries, also one that no redirect has named yet, and
+    /// tells whether there are new ones.
+    pub async fn survey(&self) -> Result<bool> {
+        let known = self.links();
+        let informant = known.iter().find_map(|link| link.session());
+        let Some(informant) = informant.filter(|_| self.is_cluster()) else {
+            return Ok(false);
+        };
+        let shards = match informant.query(cmd("CLUSTER").arg("SHARDS")).await {
+            // Then the purge fails there too, and is retried.
+            Err(error) if error.is_outage() => return Ok(false),
+            shards => shards?,
+        };
+        let members = members(&self.target, &lock(&informant.node), shards)?;
+        for node in members.iter().filter(|node| node.may_hold_entries()) {
+            self.table_mut().link(node, &self.common);
         }
-        if let Some(session) = links
-            .iter()
-            .find_map(|link| link.session())
-            .filter(|_| self.is_cluster())
-        {
-            let shards = session.query(redis::cmd("CLUSTER").arg("SHARDS")).await;
-            // If it has gone down, so will what is sent to it next, and that is retried.
-            let shards = shards.or_else(|error| {
-                if error.is_outage() {
-                    Ok(Vec::new())
-                } else {
-                    Err(error)
-                }
-            })?;
-            for node in members(&self.target, &session.node, shards)? {
-                if node.may_hold_entries() {
-                    self.link(&mut self.table_mut(), node);
-                }
-            }
-        }
-        Ok(())
-    }
-
-    fn link(&self, table: &mut Table, node: Node) -> usize {
-        table.find(&node).unwrap_or_else(|| {
-            let link = Link::start(node, None, &self.settings, &self.trouble);
-            table.links.push(link);
-            table.links.len() - 1
-        })
-    }
-
-    /// Keys of one group may share a command.
-    pub fn group_of(&self, key: &[u8]) -> u16 {
-        if self.table().owners.is_empty() {
-            0
-        } else {
-            slot_of(key)
-        }
+        let is_known = |link: &Arc<Link>| known.iter().any(|old| Arc::ptr_eq(old, link));
+        Ok(!self.links().iter().all(is_known))
     }
 
     pub async fn query<T: FromRedisValue>(&self, key: &[u8], command: &Cmd) -> Result<T> {
@@ -225,11 +197,11 @@ impl Router {
                     && let Some((address, slot)) = cause.redirect_node()
                 {
                     let moved = (error.code() == Some("MOVED")).then_some(slot);
-                    let link = self.redirect(&session.node, address, moved)?;
+                    let link = self.redirect(&session, address, moved)?;
                     asking = moved.is_none().then_some(link);
                 } else if session.ending() != Some(Ending::Closed) {
                     if matches!(error.code(), Some("READONLY" | "CLUSTERDOWN")) {
-                        self.trouble.notify_one();
+                        self.common.trouble.notify_one();
                     }
                     return Err(error);
                 }
@@ -238,7 +210,7 @@ impl Router {
             let link = link.ok_or_else(|| Error::NoPrimary("none is known for the key".into()))?;
             let session = link.await_session().await?;
             let reply = match asking {
-                Some(_) => session.query_asking(command).await,
+                Some(_) => session.query_after(cmd("ASKING"), command).await,
                 None => session.query(command).await,
             };
             match reply {
@@ -250,23 +222,23 @@ impl Router {
     }
 
     /// The link that a redirect names, which from now on owns the `moved` slot.
-    fn redirect(&self, from: &Node, address: &str, moved: Option<u16>) -> Result<Arc<Link>> {
+    fn redirect(&self, from: &Session, address: &str, moved: Option<u16>) -> Result<Arc<Link>> {
         let (host, port) = (address.rsplit_once(':'))
             .and_then(|(host, port)| Some((host.trim_matches(['[', ']']), port.parse().ok()?)))
             .ok_or_else(|| Error::Protocol(format!("a redirect to {address:?}")))?;
-        let node = self.target.node_at(from.resolve(host), port)?;
+        let mut node = self.target.node_at(lock(&from.node).resolve(host), port)?;
+        node.slots = moved.into_iter().map(|slot| slot..=slot).collect();
         let mut table = self.table_mut();
-        let index = self.link(&mut table, node);
+        let index = table.link(&node, &self.common);
         if let Some(owner) = moved.and_then(|slot| table.owners.get_mut(usize::from(slot))) {
             *owner = Some(index as u16);
-            self.trouble.notify_one();
+            self.common.trouble.notify_one();
         }
         Ok(table.links[index].clone())
     }
 
     fn adopt(&self, primaries: Vec<Node>) {
-        let mut old = self.table_mut();
-        let mut new = Table::default();
+        let (mut old, mut new) = (self.table_mut(), Table::default());
         for node in primaries {
             if node.clustered {
                 new.owners.resize(SLOTS.into(), None);
@@ -274,17 +246,16 @@ impl Router {
                     new.owners[usize::from(slot)] = Some(new.links.len() as u16);
                 }
             }
-            new.links.push(match old.find(&node) {
-                Some(index) => old.links.swap_remove(index),
-                None => Link::start(node, None, &self.settings, &self.trouble),
-            });
+            let index = old.link(&node, &self.common);
+            *lock(&old.links[index].node) = node;
+            new.links.push(old.links.swap_remove(index));
         }
-        if !new.owners.is_empty() {
-            // A node that imports its first slot owns none yet, but may hold leases.
-            let importing = old.links.drain(..).filter(|link| link.session().is_some());
-            new.links.extend(importing);
-        }
+        // A node that imports its first slot owns none yet, but may hold leases.
+        let imports =
+            |link: &Arc<Link>| link.session().is_some() && lock(&link.node).slots.is_empty();
+        new.links.extend(old.links.drain(..).filter(imports));
         *old = new;
+        self.common.changed.notify_one();
     }
 
     fn table(&self) -> RwLockReadGuard<'_, Table> {
@@ -296,19 +267,16 @@ impl Router {
     }
 }
 
-async fn follow(router: Weak<Router>, mut discovery: Discovery, trouble: Arc<Notify>) {
+async fn follow(
+    router: Weak<Router>,
+    mut discovery: Discovery,
+    common: Arc<Common>,
+    poll: Duration,
+) {
     let mut reported = false;
-    while let Some((healthy, poll)) = router.upgrade().map(|router| {
-        let sentinel = router.target.service.is_some();
-        let poll = if sentinel {
-            SENTINEL_POLL
-        } else {
-            CLUSTER_POLL
-        };
-        (router.sessions().is_some(), poll)
-    }) {
+    while let Some(healthy) = router.upgrade().map(|router| router.is_connected()) {
         if healthy {
-            let _ = timeout(poll - DISCOVERY_PAUSE, trouble.notified()).await;
+            let _ = timeout(poll - DISCOVERY_PAUSE, common.trouble.notified()).await;
         } else {
             discovery.rotate();
         }

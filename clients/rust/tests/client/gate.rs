@@ -173,3 +173,29 @@ async fn keepers_rebuild_a_lost_gate_and_do_not_fight_over_it() {
     server.restart();
     wait_until("a new gate", || verdict(&server, "k:x") == "reject");
 }
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_due_build_covers_only_the_primaries_that_need_one() {
+    let cluster = Cluster::start();
+    let gate = gate(&cluster.nodes[0]);
+    gate.rebuild(|| ids(0..100)).await.unwrap();
+    assert!(gate.begin_if_due().await.unwrap().is_none());
+
+    cluster.node_for("k:1").run("GUARD.GATE DROP k:");
+    let mut build = gate.begin_if_due().await.unwrap().unwrap();
+    assert!(gate.begin_if_due().await.unwrap().is_none());
+    let is_elsewhere = |id: &u32| !is_building(cluster.node_for(&format!("k:{id}")));
+    let elsewhere = (0..100).find(is_elsewhere).unwrap();
+    assert!(!build.lacks(elsewhere.to_string()).await.unwrap());
+    build.add_all(ids(0..100)).await.unwrap();
+    build.seal().await.unwrap();
+    assert_eq!(gate.needs_rebuild().await.unwrap(), None);
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_prefix_that_looks_like_a_pattern_must_be_called_literal() {
+    let server = Server::start();
+    let gate = Gate::new(target(&server), "a*b:", 10);
+    assert_eq!(gate.begin().await.unwrap_err().code(), Some("ERR"));
+    assert_eq!(gate.literal().rebuild(|| ids(0..10)).await.unwrap(), 10);
+}

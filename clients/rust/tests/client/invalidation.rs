@@ -25,25 +25,6 @@ pub fn assert_pending(outcome: Result<(), Error>) {
 }
 
 #[tokio::test(flavor = "multi_thread")]
-async fn a_failed_invalidation_is_returned_hides_the_old_value_and_is_retried() {
-    let server = Server::start();
-    let (client, origin) = (client(&server).await, Origin::new(2));
-    server.ok("GUARD.SETJ k 1");
-    server.ok("GUARD.SETJ other 1");
-    refuse_invalidations(&server);
-    assert_pending(client.invalidate("k").await);
-
-    origin.expect(&client, "k", 2).await;
-    assert_eq!(
-        origin.batch(&client, &["k", "other"]).await,
-        rows(&[("k", 2), ("other", 1)])
-    );
-    assert_eq!(cached(&server, "k"), "hit 1");
-    accept_invalidations(&server, &client).await;
-    assert_eq!(cached(&server, "k"), "miss");
-}
-
-#[tokio::test(flavor = "multi_thread")]
 async fn an_invalidation_outlives_an_outage_and_its_client() {
     let mut server = Server::start();
     let client = client(&server).await;

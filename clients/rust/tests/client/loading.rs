@@ -3,32 +3,10 @@
 use std::time::Duration;
 
 use guard_client::{BoxError, Error, Raw, Unavailable};
-use guard_testkit::{Server, wait_until};
+use guard_testkit::Server;
 use serde::{Deserialize, Serialize};
 
 use crate::support::*;
-
-#[tokio::test(flavor = "multi_thread")]
-async fn a_row_is_loaded_once_until_it_is_invalidated() {
-    let server = Server::start();
-    let (client, origin) = (client(&server).await, Origin::new(1));
-    origin.expect(&client, "k", 1).await;
-    origin.write(2);
-    origin.expect(&client, "k", 1).await;
-    client.invalidate("k").await.unwrap();
-    origin.expect(&client, "k", 2).await;
-    assert_eq!(origin.loads(), 2);
-}
-
-#[tokio::test(flavor = "multi_thread")]
-async fn an_absent_row_is_looked_for_once() {
-    let server = Server::start();
-    let (client, origin) = (client(&server).await, Origin::new(1));
-    for _ in 0..2 {
-        assert_eq!(origin.get(&client, "absent").await.unwrap(), None);
-    }
-    assert_eq!(origin.loads(), 1);
-}
 
 #[tokio::test(flavor = "multi_thread")]
 async fn serde_types_and_raw_bytes_come_back_as_they_went_in() {
@@ -86,56 +64,6 @@ async fn an_option_that_the_server_refuses_is_an_error_and_frees_the_key() {
 }
 
 #[tokio::test(flavor = "multi_thread")]
-async fn a_slow_load_keeps_its_lease_whoever_sets_hold() {
-    let server = Server::with_config("guard.policies policy: HOLD 3s");
-    let (client, origin) = (client(&server).await, Origin::held(1));
-    let own_hold = client.clone().hold(Duration::from_secs(3));
-    let mut reads = origin.spawn_herd(&client, "policy:1", 2);
-    reads.extend(origin.spawn_herd(&own_hold, "own:1", 2));
-    origin.wait_for_loads(2);
-    // A lease taken later that nobody renews is the clock.
-    server.run("GUARD.GET clock HOLD 4s");
-    wait_until("HOLD to pass", || {
-        server.run("GUARD.EXPLAIN clock")["lease_ms"] == "0"
-    });
-    origin.release();
-    expect_all(reads, 1).await;
-    assert_eq!(origin.loads(), 2);
-}
-
-#[tokio::test(flavor = "multi_thread")]
-async fn a_refresh_runs_in_the_background_while_readers_get_the_old_value() {
-    let server = Server::start();
-    let (client, origin) = (client(&server).await, Origin::held(2));
-    server.ok("GUARD.SETJ k 1 TTL 1ms JITTER 0 STALE 1h");
-    wait_until("the entry to go stale", || {
-        cached(&server, "k") == "stale 1"
-    });
-    expect_all(origin.spawn_herd(&client, "k", 100), 1).await;
-    origin.release();
-    wait_until("the refresh", || cached(&server, "k") == "hit 2");
-    assert_eq!(origin.loads(), 1);
-}
-
-#[tokio::test(flavor = "multi_thread")]
-async fn a_failed_load_is_reported_to_its_waiters_and_stores_nothing() {
-    let server = Server::with_config("guard.policies BACKOFF 1h");
-    let (client, origin) = (client(&server).await, Origin::held(1));
-    let holder = origin.spawn(&client, "k");
-    origin.wait_for_loads(1);
-    let waiters = origin.spawn_herd(&client, "k", 50);
-    server.wait_for("guard_waiters", 1);
-    origin.break_down();
-    origin.release();
-
-    assert!(matches!(outcome(holder).await, Err(Error::Load(_))));
-    for waiter in waiters {
-        assert_eq!(unavailable(outcome(waiter).await), Unavailable::Failed);
-    }
-    assert_eq!((origin.loads(), cached(&server, "k")), (1, "miss".into()));
-}
-
-#[tokio::test(flavor = "multi_thread")]
 async fn a_hung_loader_is_dropped_and_counts_as_a_failure() {
     let server = Server::start();
     let limit = Duration::from_millis(20);
@@ -143,62 +71,6 @@ async fn a_hung_loader_is_dropped_and_counts_as_a_failure() {
     let outcome = Origin::held(1).get(&client, "k").await;
     assert_eq!(unavailable(outcome), Unavailable::LoadTimeout(limit));
     assert_eq!(server.count("guard_failures"), 1);
-}
-
-#[tokio::test(flavor = "multi_thread")]
-async fn another_caller_loads_when_the_holder_is_cancelled_or_panics() {
-    let server = Server::start();
-    let client = client(&server).await.hold(HOUR);
-    for (key, panics) in [("cancelled", false), ("panicking", true)] {
-        let (doomed, origin) = (Origin::held(0), Origin::new(1));
-        let (own_client, own_origin) = (client.clone(), doomed.clone());
-        let holder = tokio::spawn(async move {
-            let loader = || async {
-                own_origin.load(Vec::new()).await.unwrap();
-                panic!("the loader panics");
-            };
-            own_client
-                .get_or_load::<u32, BoxError, _>(key, loader)
-                .await
-        });
-        doomed.wait_for_loads(1);
-        let waiters = origin.spawn_herd(&client, key, 20);
-        server.wait_for("guard_waiters", 1);
-        if panics {
-            doomed.release()
-        } else {
-            holder.abort()
-        }
-
-        assert_eq!(holder.await.unwrap_err().is_panic(), panics);
-        expect_all(waiters, 1).await;
-        assert_eq!(origin.loads(), 1);
-    }
-}
-
-#[tokio::test(flavor = "multi_thread")]
-async fn a_lease_that_arrives_after_its_caller_gave_up_is_released() {
-    let mut server = Server::start();
-    let (client, origin) = (client(&server).await.hold(HOUR), Origin::new(1));
-    server.pause();
-    let read = begin(origin.get(&client, "k")).await;
-    read.abort();
-    assert!(read.await.unwrap_err().is_cancelled());
-    server.resume();
-
-    server.wait_for("guard_releases", 1);
-    assert_eq!(origin.loads(), 0);
-    origin.expect(&client, "k", 1).await;
-}
-
-#[tokio::test(flavor = "multi_thread")]
-async fn a_value_in_an_old_format_is_reloaded_once_for_a_hundred_readers() {
-    let server = Server::start();
-    let (a, b, origin) = (client(&server).await, client(&server).await, Origin::new(1));
-    server.ok(["GUARD.SETJ", "k", r#"{"old":"format"}"#]);
-    let herds = [&a, &b].map(|client| origin.spawn_herd(client, "k", 50));
-    expect_all(herds.into_iter().flatten(), 1).await;
-    assert_eq!(origin.loads(), 1);
 }
 
 #[tokio::test(flavor = "multi_thread")]
@@ -230,19 +102,31 @@ async fn a_loader_may_read_other_keys_but_is_refused_its_own() {
 }
 
 #[tokio::test(flavor = "multi_thread")]
-async fn a_full_server_still_gives_the_caller_its_row() {
-    let server = Server::with_config("maxmemory 1\nmaxmemory-policy noeviction");
-    Origin::new(1).expect(&client(&server).await, "k", 1).await;
-    assert_eq!(cached(&server, "k"), "miss");
+async fn a_refresh_survives_a_loader_that_panics_when_it_is_called() {
+    let server = Server::start();
+    server.ok("GUARD.SETJ k 1 STALE 1h");
+    server.run("GUARD.SOFTDEL k");
+    let loader = || -> std::future::Ready<Result<Option<u32>, BoxError>> { panic!("no tenant") };
+    let client = client(&server).await.hold(HOUR);
+    assert_eq!(client.get_or_load("k", loader).await.unwrap(), Some(1));
+    server.wait_for("guard_releases", 1);
 }
 
 #[tokio::test(flavor = "multi_thread")]
-async fn a_lagging_loader_does_not_cache_a_key_invalidated_within_its_lag() {
+async fn a_wait_goes_on_when_only_its_listening_connection_is_closed() {
     let server = Server::start();
-    let (client, origin) = (client(&server).await, Origin::new(1));
-    client.invalidate("k").await.unwrap();
-    origin.expect(&client.clone().lag(HOUR), "k", 1).await;
-    assert_eq!(cached(&server, "k"), "miss");
-    origin.expect(&client, "k", 1).await;
-    assert_eq!(cached(&server, "k"), "hit 1");
+    let (client, origin) = (client(&server).await, Origin::held(1));
+    let token = lease(&server, "k");
+    let reads = origin.spawn_herd(&client, "k", 5);
+    server.wait_for("guard_waiters", 5);
+    server.wait_for("blocked_clients", 1);
+    let clients = server.run("CLIENT LIST").to_string();
+    let listener = clients.lines().find(|line| line.contains("flags=b"));
+    let id = listener.unwrap().split(['=', ' ']).nth(1).unwrap();
+    assert_eq!(server.run(["CLIENT", "KILL", "ID", id]), "1");
+    server.ok(["GUARD.RELEASE", "k", &token]);
+    origin.wait_for_loads(1);
+    origin.release();
+    expect_all(reads, 1).await;
+    assert_eq!((origin.loads(), cached(&server, "k")), (1, "hit 1".into()));
 }

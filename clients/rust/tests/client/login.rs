@@ -1,7 +1,7 @@
 //! Passwords, TLS, and servers that will not do.
 
-use guard_client::{Client, Error, Gate, Target};
-use guard_testkit::{Builder, Cluster, PATIENCE, Port, Sentinels, Server, wait_until};
+use guard_client::{Client, Error, Gate, LocalTier, Purge, Target};
+use guard_testkit::{Builder, Cluster, Port, Sentinels, Server, wait_until};
 
 use crate::gate::ids;
 use crate::support::*;
@@ -9,7 +9,7 @@ use crate::support::*;
 const APP_USER: &str = "user app on >s3cret ~* &* +@all";
 
 async fn try_connect(target: Target) -> Result<Client, Error> {
-    Client::builder(target).timeout(PATIENCE).connect().await
+    builder_of(target).connect().await
 }
 
 async fn expect_caching(target: Target) {
@@ -88,11 +88,30 @@ async fn no_error_or_debug_output_shows_a_password() {
 
 #[tokio::test(flavor = "multi_thread")]
 async fn the_documented_permissions_are_enough() {
-    let reads = "+guard.get +guard.mget +guard.discard +guard.explain";
+    let reads = "+guard.get +guard.mget +guard.listen +guard.discard +guard.explain";
     let writes = "+guard.setj +guard.setnull +guard.renew +guard.release +guard.fail +guard.del";
     let server = Server::start();
     server.ok(format!("ACL SETUSER app on >s3cret ~k:* {reads} {writes}"));
-    expect_caching(target(&server).username("app").password("s3cret")).await;
+    let target = target(&server).username("app").password("s3cret");
+    expect_caching(target.clone()).await;
+
+    server.ok("ACL SETUSER app +guard.purge +client|tracking +client|caching");
+    let client = connect(builder_of(target.clone()).local_tier(LocalTier::new(1 << 20))).await;
+    client.purge(Purge::prefix("k:")).await.unwrap();
+    let origin = Origin::held(2);
+    let reads = origin.spawn_herd(&client, "k:1", 2);
+    server.wait_for("guard_waiters", 1);
+    origin.release();
+    expect_all(reads, 2).await;
+
+    // A user from before these were needed is told at once.
+    for command in ["client|caching", "guard.listen"] {
+        server.ok(format!("ACL SETUSER app -{command}"));
+        let builder = builder_of(target.clone()).local_tier(LocalTier::new(1 << 20));
+        let error = builder.connect().await.unwrap_err().to_string();
+        assert!(error.to_lowercase().contains(command), "{error}");
+        server.ok(format!("ACL SETUSER app +{command}"));
+    }
 }
 
 #[tokio::test(flavor = "multi_thread")]

@@ -1,14 +1,14 @@
-//! The client against real servers. Two clients stand for two processes: they share nothing.
+//! What is particular to the Rust client, against real servers. `clients/conformance` has the rest.
 
 mod batch;
+#[cfg(target_os = "linux")]
+mod clock;
+mod driver;
 mod gate;
 mod invalidation;
 mod loading;
-mod local;
 mod login;
 mod outage;
-mod processes;
 mod purge;
 mod support;
 mod topology;
-mod waiting;

@@ -125,7 +125,7 @@ async fn a_failed_purge_hides_only_what_it_may_cover_and_is_retried() {
 async fn a_tag_that_is_refused_for_good_does_not_hold_up_the_rest() {
     let server = Server::with_config("user app on >s3cret ~k:* +@all");
     let target = target(&server).username("app").password("s3cret");
-    let client = connect(Client::builder(target).timeout(HOUR)).await;
+    let client = connect(builder_of(target)).await;
     store(&client, "k:page", Some(1), &["k:1"]).await;
     let refused = client.purge(Purge::tags(["k:0", "foreign", "k:1"])).await;
     assert_eq!(refused.unwrap_err().code(), Some("NOPERM"));
@@ -152,11 +152,11 @@ async fn a_transaction_reads_past_what_it_purges_and_sends_that_at_its_end() {
 async fn a_purge_goes_twice_to_every_primary_of_a_cluster() {
     let cluster = Cluster::start();
     let client = client(&cluster.nodes[0]).await.tags(["t"]);
-    let each_got = |calls: u32| {
+    let each_got = |kind: &str| {
         for node in &cluster.nodes {
             let stats = node.run("INFO commandstats").to_string().to_lowercase();
             assert!(
-                stats.contains(&format!("guard.purge:calls={calls},")),
+                stats.contains(&format!("guard.purge|{kind}:calls=2,")),
                 "{stats}"
             );
             assert_eq!(node.run("DBSIZE"), "0");
@@ -164,10 +164,10 @@ async fn a_purge_goes_twice_to_every_primary_of_a_cluster() {
     };
     Origin::new(1).batch(&client, &keys(30)).await;
     client.purge(Purge::tags(["t"])).await.unwrap();
-    each_got(2);
+    each_got("tags");
 
     Origin::new(1).batch(&client, &keys(30)).await;
     let outcomes = Purge::tagged().send(&target(&cluster.nodes[0])).await;
     assert!(outcomes.unwrap().iter().all(|(_, outcome)| outcome.is_ok()));
-    each_got(4);
+    each_got("tagged");
 }

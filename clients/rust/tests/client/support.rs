@@ -18,8 +18,12 @@ pub fn target(server: &Server) -> Target {
 }
 
 /// A slow machine must not pass for an outage.
+pub fn builder_of(target: Target) -> Builder {
+    Client::builder(target).timeout(PATIENCE)
+}
+
 pub fn builder(server: &Server) -> Builder {
-    Client::builder(target(server)).timeout(PATIENCE)
+    builder_of(target(server))
 }
 
 pub async fn connect(builder: Builder) -> Client {
@@ -90,7 +94,7 @@ pub struct Origin {
 struct State {
     row: Option<u32>,
     broken: bool,
-    loads: Vec<Vec<String>>,
+    loads: usize,
 }
 
 impl Origin {
@@ -122,13 +126,8 @@ impl Origin {
         self.state.lock().unwrap().broken = true;
     }
 
-    /// The keys of each load so far.
-    pub fn calls(&self) -> Vec<Vec<String>> {
-        self.state.lock().unwrap().loads.clone()
-    }
-
     pub fn loads(&self) -> usize {
-        self.state.lock().unwrap().loads.len()
+        self.state.lock().unwrap().loads
     }
 
     pub fn wait_for_loads(&self, count: usize) {
@@ -136,10 +135,9 @@ impl Origin {
     }
 
     pub async fn load(self, mut keys: Vec<String>) -> Result<HashMap<String, u32>, &'static str> {
-        keys.sort();
         let row = {
             let mut state = self.state.lock().unwrap();
-            state.loads.push(keys.clone());
+            state.loads += 1;
             state.row
         };
         self.held.subscribe().wait_for(|held| !held).await.unwrap();

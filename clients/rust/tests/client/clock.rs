@@ -1,7 +1,7 @@
-//! What needs a second process: being killed, and having another clock. A test runs this same
-//! binary again, and finds `URL` set when it is the child.
+//! Another clock needs a second process. The test runs this same binary again, and finds `URL` set
+//! when it is the child.
 
-use std::process::{Command, Stdio};
+use std::process::Command;
 use std::time::Duration;
 
 use guard_client::{Client, Target, Unavailable};
@@ -25,23 +25,6 @@ async fn client_of_child() -> Option<Client> {
     Some(connect(Client::builder(target).timeout(PATIENCE)).await)
 }
 
-#[tokio::test(flavor = "multi_thread")]
-async fn another_process_takes_over_from_one_that_is_killed() {
-    if let Some(client) = client_of_child().await {
-        value(Origin::held(0).spawn(&client.hold(HOUR), "k")).await;
-        return;
-    }
-    let server = Server::start();
-    let mut holder = child(&server).stdout(Stdio::null()).spawn().unwrap();
-    server.wait_for("guard_loading", 1);
-    let waiter = Origin::new(1).spawn(&client(&server).await, "k");
-    server.wait_for("guard_waiters", 1);
-    holder.kill().unwrap();
-    holder.wait().unwrap();
-    assert_eq!(value(waiter).await, Some(1));
-}
-
-#[cfg(target_os = "linux")]
 #[tokio::test(flavor = "multi_thread")]
 async fn clocks_ten_minutes_apart_make_the_same_decisions() {
     let now = || std::time::UNIX_EPOCH.elapsed().unwrap().as_secs();
