@@ -155,6 +155,12 @@ impl Module for Guard {
         }
     }
 
+    fn message(server: &mut Server, message: &[u8]) {
+        Self::enter(server, |guard, server| {
+            guard.take_relayed_purges(server, message)
+        });
+    }
+
     fn info(info: &mut Info) {
         if let Some(guard) = GUARD.lock() {
             inspect::info(&guard.engine, info);

@@ -21,6 +21,13 @@ const ENDED_PER_STEP: usize = 200;
 #[derive(Debug, PartialEq, Eq)]
 pub struct TooManyPurges;
 
+#[derive(Clone, Copy, Debug)]
+pub struct Purged {
+    pub stamp: Stamp,
+    /// `None` if it was swept at once.
+    pub pending: Option<PurgeId>,
+}
+
 /// A walk over every key of a database, each of which goes to `sweep_key`.
 #[derive(Clone, Copy)]
 pub struct Scan {
@@ -38,32 +45,35 @@ pub(super) struct Drain {
 }
 
 impl Engine {
-    /// Gives the purge's id if it is now pending.
     pub fn purge(
         &mut self,
-        purge: Purge,
+        purge: &Purge,
         keys: &mut dyn Keyspace,
         now: Now,
-    ) -> Result<Option<PurgeId>, TooManyPurges> {
+    ) -> Result<Purged, TooManyPurges> {
         let (serial, at, wall) = (self.serials.next(), now.steady, now.wall);
         let stamp = Stamp { serial, wall };
         let pending = &self.purges.pending;
         let has_room =
-            pending.bytes() < self.limits.pending_bytes() || pending.id_of(&purge).is_some();
+            pending.bytes() < self.limits.pending_bytes() || pending.id_of(purge).is_some();
         match &purge.scope {
             Scope::Prefix(_) | Scope::Tagged if !has_room => return Err(TooManyPurges),
             Scope::Prefix(name) => self.gates.exempt(Key { db: purge.db, name }),
             _ => {}
         }
-        (self.purges).note(&purge, Moment { at, serial }, self.limits.history_bytes());
+        (self.purges).note(purge, Moment { at, serial }, self.limits.history_bytes());
         let (drain, mut work) = (&mut Drain::default(), SWEPT_AT_ONCE);
-        if self.is_indexed && self.drain((&purge, stamp), drain, &mut work, keys, now) {
-            return Ok(None);
+        if self.is_indexed && self.drain((purge, stamp), drain, &mut work, keys, now) {
+            return Ok(Purged {
+                stamp,
+                pending: None,
+            });
         }
         if !has_room && purge.scope != Scope::Restored {
             return Err(TooManyPurges);
         }
-        Ok(Some(self.purges.arm(purge, stamp, &self.serials)))
+        let pending = Some(self.purges.arm(purge.clone(), stamp, &self.serials));
+        Ok(Purged { stamp, pending })
     }
 
     /// Whether `see` could make a difference.
@@ -130,7 +140,11 @@ impl Engine {
     }
 
     /// Makes another node's purge one of this primary's own.
-    pub fn adopt_purge(&mut self, purge: Purge, now: Now) {
+    pub fn adopt_purge(&mut self, mut purge: Purge, now: Now) {
+        if purge.scope == Scope::Restored {
+            // That scope spares what arrives, and here those are the very entries in doubt.
+            purge.scope = Scope::Prefix([].into());
+        }
         let (serial, at, wall) = (self.serials.next(), now.steady, now.wall);
         (self.purges).note(&purge, Moment { at, serial }, self.limits.history_bytes());
         self.purges

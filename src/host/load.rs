@@ -9,7 +9,7 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use redis_module::raw::{self, RedisModuleCtx, RedisModuleEvent};
 
 use super::{
-    ERR, LogLevel, Module, OK, Owned, Server, ServerInfo,
+    ERR, LogLevel, Module, OK, Owned, Server, ServerInfo, bus,
     callbacks::{
         REDIS_SLOT_MIGRATION, VALKEY_SLOT_MIGRATION, on_any_command, on_event, on_info,
         on_key_event, shield,
@@ -182,6 +182,7 @@ fn set_up<M: Module>(server: &Server, args: i32) -> Result<(), String> {
             } else {
                 REDIS_SLOT_MIGRATION
             });
+            bus::register::<M>(server);
             let not_our_own = raw::REDISMODULE_CMDFILTER_NOSELF as i32;
             api!(RedisModule_RegisterCommandFilter)(
                 server.context,

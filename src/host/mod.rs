@@ -16,6 +16,7 @@ macro_rules! api {
 
 mod alloc;
 mod blocking;
+mod bus;
 mod call;
 mod callbacks;
 mod command;
@@ -67,6 +68,8 @@ pub trait Module: 'static {
     fn key_event(server: &mut Server, event: KeyEvent, key: &Arg);
     /// A client has sent `CLUSTER` with these first arguments. The server may yet refuse it.
     fn cluster_command(args: [&[u8]; 3]);
+    /// From this module on another node of the cluster.
+    fn message(server: &mut Server, message: &[u8]);
     fn info(info: &mut Info);
     /// A callback panicked, and may have left its work half done.
     fn recover();

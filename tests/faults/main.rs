@@ -15,6 +15,7 @@ mod history;
 mod hostile;
 mod inbox;
 mod memory;
+mod relay;
 mod renamed;
 mod replicas;
 mod restart;

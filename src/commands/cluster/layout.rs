@@ -52,6 +52,10 @@ impl Layout {
         best_first.into_iter().find(|slots| slots.count() > 0)
     }
 
+    pub fn is_migrating(&self) -> bool {
+        self.owned != self.settled
+    }
+
     pub fn serves(&self, slot: usize) -> bool {
         self.owned.contains(slot) || self.importing.contains(slot)
     }

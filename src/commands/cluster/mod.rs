@@ -2,11 +2,13 @@
 
 mod doubt;
 mod layout;
+mod relay;
 mod stranded;
 
 use self::{
     doubt::{Doubt, Tally},
     layout::Layout,
+    relay::Relay,
     stranded::Stranded,
 };
 use super::Guard;
@@ -32,6 +34,7 @@ pub struct Cluster {
     all_disturbed: bool,
     /// Atomic migrations in progress: inward, and outward.
     migrations: [usize; 2],
+    relay: Relay,
 }
 
 impl Cluster {
@@ -96,7 +99,12 @@ impl Guard {
 
     pub(super) fn on_atomic_migration(&mut self, outward: bool, starts: bool) {
         self.distrust_slots(outward);
+        let now = self.now();
         if let Some(cluster) = &mut self.cluster {
+            cluster.relay.imported_at = cluster
+                .relay
+                .imported_at
+                .max((!outward).then_some(now.steady));
             let count = &mut cluster.migrations[usize::from(outward)];
             *count = count.saturating_add_signed(if starts { 1 } else { -1 });
         }
@@ -135,6 +143,8 @@ impl Guard {
             .stranded
             .update(&named.aborted, &cluster.layout, &layout);
         self.purging.records.settle_in(layout.safest_slots());
+        cluster.note_imports(&layout, &named.slots, now.steady);
         (cluster.layout, cluster.checked_at) = (layout, Some(now.steady));
+        self.relay_pending_purges(server);
     }
 }

@@ -116,7 +116,7 @@ impl Guard {
         let now = self.now();
         for purge in self.restart.distrusted(server, load.has_entries) {
             let keys = &mut AnyKey::new(server, &self.engine, &self.cluster);
-            _ = self.engine.purge(purge, keys, now);
+            _ = self.engine.purge(&purge, keys, now);
         }
     }
 }

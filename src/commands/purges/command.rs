@@ -54,14 +54,16 @@ fn run(guard: &mut Guard, server: &mut Server, scope: Scope, is_soft: bool) -> R
     }
     let (db, now) = (server.db(), guard.now());
     let keys = &mut AnyKey::new(server, &guard.engine, &guard.cluster);
-    let pending = (guard.engine.purge(Purge { db, scope, is_soft }, keys, now)).map_err(|_| {
+    let purge = Purge { db, scope, is_soft };
+    let purged = (guard.engine.purge(&purge, keys, now)).map_err(|_| {
         Error(
             "BUSY too many purges are pending; send it again when the sweep has caught up"
                 .to_owned(),
         )
     })?;
+    guard.relay_purge(server, &purge, purged);
     let records = &mut guard.purging.records;
-    match pending {
+    match purged.pending {
         Some(id) => records.update(id, &guard.engine, server),
         None => records.replicate_no_change(server),
     }
