@@ -99,6 +99,22 @@ fn a_fenced_fill_answers_only_the_tickets_from_before_the_invalidation() {
 }
 
 #[test]
+fn a_fill_whose_tag_was_purged_answers_only_the_tickets_from_before_the_purge() {
+    let guard = Guard::start();
+    let token = guard.lease("k");
+    guard.ticket("k", "box", "early");
+    guard.ok("GUARD.PURGE TAGS 1 tag");
+    guard.ticket("k", "box", "late");
+    guard.ticket("k", "box", "early");
+    assert_eq!(
+        guard.run(format!("GUARD.SETJ k old LEASE {token} TAGS 1 tag")),
+        "FENCED"
+    );
+    assert_eq!(guard.listen("box"), "[k [hit old] [early]]");
+    assert_eq!(guard.listen("box")[0][1][0], "lease");
+}
+
+#[test]
 fn a_repeat_is_the_same_wait_with_its_first_deadline() {
     let guard = Guard::start();
     let token = guard.lease("k");
