@@ -123,12 +123,7 @@ impl Servers {
 
     /// How often the running servers have run a command.
     pub fn calls(&self, command: &str) -> u64 {
-        let calls = |server: &Server| {
-            let stats = server.run("INFO commandstats").to_string().to_lowercase();
-            let (_, rest) = stats.split_once(&format!("cmdstat_{command}:calls="))?;
-            rest.split(',').next()?.parse::<u64>().ok()
-        };
-        self.running().filter_map(calls).sum()
+        self.running().map(|server| calls(server, command)).sum()
     }
 
     /// The lines of `CLIENT LIST`, from all running servers, that contain `text`.
@@ -141,7 +136,7 @@ impl Servers {
 
     /// The lines of `CLIENT LIST` for the connections that are blocked in a command.
     pub fn blocked_in(&self, command: &str) -> Vec<String> {
-        let mut lines = self.connections_with(&format!("cmd={command} "));
+        let mut lines = self.connections_with(&format!("cmd={command}"));
         let is_blocked = |word: &str| word.starts_with("flags=") && word.contains('b');
         lines.retain(|line| line.split(' ').any(is_blocked));
         lines
@@ -202,6 +197,17 @@ impl Servers {
             _ => self.promote(),
         }
     }
+}
+
+/// How often a server has run a command, or any of its subcommands.
+pub fn calls(server: &Server, command: &str) -> u64 {
+    let count = |line: &str| {
+        let (name, stats) = line.strip_prefix("cmdstat_")?.split_once(":calls=")?;
+        let calls = stats.split(',').next()?.parse::<u64>().ok()?;
+        (name.split('|').next() == Some(command)).then_some(calls)
+    };
+    let stats = server.run("INFO commandstats").to_string().to_lowercase();
+    stats.lines().filter_map(count).sum()
 }
 
 pub fn tell_sentinels(set: &Sentinels, setting: &str) {

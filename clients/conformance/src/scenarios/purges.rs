@@ -2,6 +2,7 @@
 
 use super::prelude::*;
 use super::slots::slot_to_move;
+use crate::servers::calls;
 
 scenarios! {
     a_tag_purges_the_entries_that_carry_it_and_no_others on ALL;
@@ -176,9 +177,13 @@ fn a_purge_is_sent_again_once_every_node_has_it(stage: &mut Stage) {
     let (pages, late) = (stage.keys_on_first::<6>(false), &stage.servers.all()[0]);
     for purge in PURGES {
         late.ok("CLIENT PAUSE 60000 WRITE");
+        let others = &stage.servers.all()[1..];
+        stage.servers.run("CONFIG RESETSTAT");
         let purging = purge(&purger);
-        until("the purge to reach the paused node", || {
+        // It may go to the nodes in turn, or queue behind another command on the paused one.
+        until("the purge to go as far as it can", || {
             !stage.servers.blocked_in("guard.purge").is_empty()
+                || others.iter().all(|node| calls(node, "guard.purge") > 0)
         });
         let origin = all_tagged(&pages);
         until("the pages to be stored", || {
