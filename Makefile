@@ -48,6 +48,7 @@ dist: module guardctl ## Pack the module, guardctl and a config into dist/
 test: module ## Run the Rust tests, against real servers
 	@scripts/need faketime
 	$(with_server) cargo test --locked --workspace --no-fail-fast
+	$(MAKE) conformance
 
 test-servers: module ## Run the integration tests on every supported server
 	scripts/test-servers $(ARGS)
