@@ -131,6 +131,11 @@ impl Engine {
         self.purges.next_change()
     }
 
+    /// Its record is up to date, out of turn.
+    pub fn recorded_purge(&mut self, id: PurgeId) {
+        self.purges.forget_change(id);
+    }
+
     /// Takes in a record that a primary, or an earlier run, has written or removed.
     pub fn follow_purge(&mut self, id: PurgeId, record: Option<(Purge, Stamp)>) {
         match record {

@@ -42,8 +42,11 @@ impl Guard {
         let is_gone = matches!(event, KeyEvent::Evicted | KeyEvent::Removed);
         if is_gone && self.engine.has_purges() && Place::is_named_like(name.as_ref()) {
             let place = keyspace::key(server, name).ok().and_then(Place::of);
-            place.inspect(|&place| self.purging.records.lose(place));
-            self.now();
+            if let Some(place) = place.filter(|&place| self.purging.records.is_own(place)) {
+                self.purging.records.lose(place);
+                self.restart.lost_record();
+                self.now();
+            }
         }
         // On a primary, most of these are other clients' own `SET … EX`.
         let is_local = event == KeyEvent::Written && self.leads() && !self.is_importing();

@@ -64,7 +64,7 @@ fn run(guard: &mut Guard, server: &mut Server, scope: Scope, is_soft: bool) -> R
     guard.relay_purge(server, &purge, purged);
     let records = &mut guard.purging.records;
     match purged.pending {
-        Some(id) => records.update(id, &guard.engine, server),
+        Some(id) => records.update(id, &mut guard.engine, server),
         None => records.replicate_no_change(server),
     }
     server.reply().status(c"OK");

@@ -1,7 +1,7 @@
 //! Keeps a native key for each pending purge, so that it reaches replicas and outlives a restart.
 //!
 //! A record that is evicted, deleted or migrated is written again. So its removal tells a replica
-//! nothing, and a purge that has ended first leaves its record empty.
+//! nothing, and a purge that has ended first writes [`ENDED`] in its record.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -16,6 +16,8 @@ use crate::{
 };
 
 const NAME_PREFIX: &str = "__guard:purge:";
+/// Not empty: the server would make no key of that, and so none to delete.
+const ENDED: &[u8] = b"ended";
 const LIFE: u64 = 3650 * DAY;
 
 /// A record's name. `home` is a hash tag, which puts it in one of this node's slots.
@@ -120,11 +122,10 @@ impl Records {
         self.to_remove.insert(place);
     }
 
+    /// It must be one of our own.
     pub fn lose(&mut self, place: Place) {
-        if self.is_own(place) {
-            self.written.insert(place.id, (place, None));
-            self.to_update.insert(place.id);
-        }
+        self.written.insert(place.id, (place, None));
+        self.to_update.insert(place.id);
     }
 
     pub fn settle_in(&mut self, slots: Option<&SlotSet>) {
@@ -171,7 +172,8 @@ impl Records {
     }
 
     /// It selects the purge's database.
-    pub fn update(&mut self, id: PurgeId, engine: &Engine, server: &mut Server) {
+    pub fn update(&mut self, id: PurgeId, engine: &mut Engine, server: &mut Server) {
+        engine.recorded_purge(id);
         let old = self.written.remove(&id);
         let new = engine.pending_purge(id).map(|(purge, stamp)| {
             let (db, home) = (purge.db, self.home.unwrap_or_default());
@@ -198,7 +200,7 @@ impl Records {
             };
             if let Some(home) = self.home.filter(|_| !self.has(place.id)) {
                 let last_word = Place { home, ..place };
-                last_word.store(server, &[]);
+                last_word.store(server, ENDED);
                 last_word.delete(server);
             }
             if serves(place.name().as_bytes()) {

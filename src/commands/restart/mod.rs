@@ -29,20 +29,24 @@ impl AfterCrash {
     pub const ALL: [Self; 3] = [Self::Reload, Self::Stale, Self::Keep];
 }
 
+/// Its path, and its lines.
+type Proof = (PathBuf, String);
+
 #[derive(Default)]
 pub struct Restart {
     pub after_crash: AfterCrash,
     /// What the last run vouched for, until this one is under way.
     proven: Option<Vec<Source>>,
     is_load_doubted: bool,
-    is_saving_snapshot: bool,
-    /// This process has written the snapshot, and nothing that the server does not count as a change
-    /// has happened since.
-    has_saved: bool,
+    /// While this process writes a snapshot: the one that it replaces, if there is one.
+    replacing: Option<Option<Proof>>,
+    /// The snapshot that this process has written, until something happens that the server does not
+    /// count as a change.
+    saved: Option<Proof>,
     /// Known until the configuration changes. `None` within, unless each write is synced at once.
     synced_log: Option<Option<Files>>,
-    /// The proof that this run has left so far, and where.
-    standing: Option<(PathBuf, String)>,
+    /// What this run has left so far.
+    standing: Option<Proof>,
     has_warned: bool,
 }
 
@@ -53,21 +57,31 @@ impl Restart {
     }
 
     pub fn evicted(&mut self) {
-        self.has_saved = false;
+        self.saved = None;
+    }
+
+    /// The server's files lack a purge, until its record is written again.
+    pub fn lost_record(&mut self) {
+        self.leave(None);
     }
 
     /// `is_complete` says that this is a primary whose keyspace has the record of every purge.
     pub fn on_event(&mut self, server: &Server, event: Event, is_complete: bool) {
         match event {
-            Event::Saving { is_snapshot } => self.is_saving_snapshot = is_snapshot,
-            Event::Saved => self.has_saved |= std::mem::take(&mut self.is_saving_snapshot),
+            Event::Saving { is_snapshot } => self.replacing = is_snapshot.then(|| snapshot(server)),
+            Event::Saved => {
+                // Without `CONFIG`, the file that we look at may not be the one that was written.
+                if let Some(old) = self.replacing.take() {
+                    self.saved = snapshot(server).filter(|new| Some(new) != old.as_ref());
+                }
+            }
             Event::Loading(source) => {
                 self.is_load_doubted = match (source, &self.proven) {
                     (Source::Primary, _) | (Source::AppendOnlyFile, None) => false,
-                    (_, Some(proven)) => !proven.contains(&source),
-                    (Source::Snapshot, None) => !self.is_snapshot_current(),
+                    (Source::Snapshot, _) if self.is_snapshot_current(server) => false,
+                    (_, proven) => !proven.as_ref().is_some_and(|it| it.contains(&source)),
                 };
-                self.has_saved = false;
+                self.saved = None;
             }
             Event::Configured | Event::RoleChanged { .. } => {
                 self.synced_log = None;
@@ -84,7 +98,7 @@ impl Restart {
             }
             Event::ShuttingDown if is_complete => {
                 let claims = [
-                    self.is_snapshot_current().then_some(Claim::Snapshot),
+                    self.is_snapshot_current(server).then_some(Claim::Snapshot),
                     is_log_sound().then_some(Claim::ClosedLog),
                 ];
                 let proof = describe(&Files::of(server), claims.into_iter().flatten());
@@ -123,9 +137,11 @@ impl Restart {
             .collect()
     }
 
-    fn is_snapshot_current(&self) -> bool {
+    fn is_snapshot_current(&self, server: &Server) -> bool {
         let persistence = ServerInfo::section(c"persistence");
-        self.has_saved && persistence.field("rdb_changes_since_last_save") == Some("0")
+        self.saved.is_some()
+            && self.saved == snapshot(server)
+            && persistence.field("rdb_changes_since_last_save") == Some("0")
     }
 
     fn vouch_for_log(&mut self, server: &Server, is_primary: bool) {
@@ -145,7 +161,7 @@ impl Restart {
         self.leave(proof);
     }
 
-    fn leave(&mut self, proof: Option<(PathBuf, String)>) {
+    fn leave(&mut self, proof: Option<Proof>) {
         if proof == self.standing {
             return;
         }
@@ -165,12 +181,16 @@ impl Restart {
     }
 }
 
-fn describe(files: &Files, claims: impl IntoIterator<Item = Claim>) -> Option<(PathBuf, String)> {
+fn snapshot(server: &Server) -> Option<Proof> {
+    describe(&Files::of(server), [Claim::Snapshot])
+}
+
+fn describe(files: &Files, claims: impl IntoIterator<Item = Claim>) -> Option<Proof> {
     let lines: String = claims
         .into_iter()
         .filter_map(|claim| files.describe(claim).ok())
         .collect();
-    let path = path::absolute(files.proof_path()).ok()?;
+    let path = path::absolute(&files.proof).ok()?;
     (!lines.is_empty()).then_some((path, lines))
 }
 

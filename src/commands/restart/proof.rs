@@ -12,7 +12,7 @@ use std::{
 
 use crate::{
     commands::disk,
-    host::{Server, Source},
+    host::{Server, ServerInfo, Source},
 };
 
 const MAX_BYTES: usize = 1 << 20;
@@ -45,6 +45,7 @@ impl Claim {
 
 /// The server's files. It works in their directory.
 pub struct Files {
+    pub proof: PathBuf,
     snapshot: PathBuf,
     log_directory: PathBuf,
     log_name: PathBuf,
@@ -58,17 +59,17 @@ impl Files {
                 OsStr::from_bytes(name.as_ref()).into()
             })
         };
+        // Without `CONFIG` the names are guesses, and may be those of another server in the directory.
+        let info = ServerInfo::section(c"server");
+        let guess = format!("port-{}", info.field("tcp_port").unwrap_or_default());
+        let mut proof = path("dbfilename", &guess);
+        PathBuf::as_mut_os_string(&mut proof).push(".guard");
         Self {
+            proof,
             snapshot: path("dbfilename", "dump.rdb"),
             log_directory: path("appenddirname", "appendonlydir"),
             log_name: path("appendfilename", "appendonly.aof"),
         }
-    }
-
-    pub fn proof_path(&self) -> PathBuf {
-        let mut name = self.snapshot.clone().into_os_string();
-        name.push(".guard");
-        name.into()
     }
 
     /// A line for each file: the claim, what identifies the file, and its size.
@@ -95,9 +96,8 @@ impl Files {
 
     /// The sources that the proof vouches for. It serves one start, so it is removed.
     pub fn take_proof(&self) -> io::Result<Vec<Source>> {
-        let path = self.proof_path();
-        let proof = String::from_utf8_lossy(&disk::read(&path, MAX_BYTES)?).into_owned();
-        remove(&path)?;
+        let proof = String::from_utf8_lossy(&disk::read(&self.proof, MAX_BYTES)?).into_owned();
+        remove(&self.proof)?;
         let holds = |claim: &Claim| {
             let then = proof.lines().filter(|line| line.starts_with(claim.name()));
             let now = self.describe(*claim).unwrap_or_default();

@@ -103,6 +103,10 @@ impl Purges {
         self.changed.pop_first()
     }
 
+    pub fn forget_change(&mut self, id: PurgeId) {
+        self.changed.remove(&id);
+    }
+
     pub fn swap_databases(&mut self, swapped: impl Fn(u32) -> u32, serials: &Serials) {
         let ids = self.pending.ids().into_iter();
         let all: Vec<_> = ids
