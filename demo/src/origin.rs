@@ -14,6 +14,11 @@ pub const CONNECTIONS: u32 = 32;
 /// A lookup in so small a table is nearly free, so each keeps its connection at least this long.
 pub const QUERY_TIME: Duration = Duration::from_millis(10);
 
+pub const LIST_LENGTH: u32 = 20;
+
+/// Ids and names.
+pub type List = Vec<(i64, String)>;
+
 /// What the table holds for an id.
 pub fn row(id: u32) -> Option<String> {
     (1..=ROWS).contains(&id).then(|| format!("product {id}"))
@@ -104,6 +109,25 @@ impl Origin {
 
     pub async fn recover(&self) -> Result<()> {
         self.rename_column("away", "name").await
+    }
+
+    pub async fn rename(&self, id: u32, name: &str) -> Result<()> {
+        let table = &self.table;
+        self.execute(format!(
+            "UPDATE {table} SET name = '{name}' WHERE id = {id}"
+        ))
+        .await
+    }
+
+    /// The first rows whose ids are multiples of the list's number, so that lists overlap.
+    pub async fn list(&self, number: u32) -> Result<List> {
+        let sql = format!(
+            "SELECT id, name FROM {} WHERE id % {number} = 0 ORDER BY id LIMIT {LIST_LENGTH}",
+            self.table
+        );
+        let list = sqlx::query_as(&sql).fetch_all(&self.pool).await?;
+        self.record(|traffic| traffic.sent_at.push(Instant::now()));
+        Ok(list)
     }
 
     pub async fn ids(&self) -> Result<Vec<i64>> {

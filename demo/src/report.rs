@@ -1,22 +1,26 @@
 //! What the demo prints: a table per scene, and histograms of queries over time.
 
+use std::fmt::Display;
 use std::time::Duration;
 
 use crate::measure::Run;
 
 const BAR_WIDTH: usize = 24;
+const COLUMN_WIDTHS: [usize; 6] = [7, 9, 9, 8, 11, 11];
 
 pub fn heading(name: &str, story: &str) {
+    let columns = ["reads", "queries", "at once", "failed", "median", "p99"];
+    heading_over(name, story, columns);
+}
+
+pub fn heading_over<const N: usize>(name: &str, story: &str, columns: [&str; N]) {
     println!("\n{name}: {story}");
-    print_row(
-        "",
-        ["reads", "queries", "at once", "failed", "median", "p99"].map(String::from),
-    );
+    cells("", columns);
 }
 
 pub fn row(label: &str, run: &Run) {
     let millis = |percent| format!("{:.1} ms", run.latency(percent).as_secs_f64() * 1e3);
-    print_row(
+    cells(
         label,
         [
             run.reads.len().to_string(),
@@ -48,8 +52,10 @@ pub fn histogram(runs: [(&str, &Run); 2]) {
     }
 }
 
-fn print_row(label: &str, [reads, queries, peak, failed, median, p99]: [String; 6]) {
-    println!("  {label:<22}{reads:>7}{queries:>9}{peak:>9}{failed:>8}{median:>11}{p99:>11}");
+pub fn cells<const N: usize>(label: &str, cells: [impl Display; N]) {
+    let aligned = cells.iter().zip(COLUMN_WIDTHS);
+    let line: String = aligned.map(|(cell, n)| format!("{cell:>n$}")).collect();
+    println!("  {label:<22}{line}");
 }
 
 fn per_second(times: impl Iterator<Item = Duration>) -> Vec<usize> {

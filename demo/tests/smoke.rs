@@ -5,7 +5,7 @@ mod support;
 use std::io::{BufRead, BufReader};
 use std::process::Command;
 
-use support::{assert_table_dropped, demo, play, row};
+use support::{assert_table_dropped, cells, demo, play, row};
 
 #[test]
 fn every_scene_shows_guard_sparing_the_database() {
@@ -37,6 +37,20 @@ fn every_scene_shows_guard_sparing_the_database() {
         row(&output, "outage", "Rust client, cap 16")[2] <= 16,
         "{output}"
     );
+}
+
+#[test]
+fn lists_keep_a_changed_row_until_its_tag_is_purged() {
+    // The second scene checks every row that it reads, so the first must put its row back.
+    let output = play(&mut demo(&["lists", "cold"]));
+    // Ten of the lists show the row. Each line gives the reads, the queries and the wrong lists.
+    for (label, expected) in [
+        ("without Guard", [100, 0, 10]),
+        ("no tags", [100, 0, 10]),
+        ("one tag purge", [100, 10, 0]),
+    ] {
+        assert_eq!(cells(&output, "lists", label), expected, "{output}");
+    }
 }
 
 #[tokio::test]

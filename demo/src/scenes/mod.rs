@@ -2,6 +2,7 @@
 
 mod avalanche;
 mod breakdown;
+mod lists;
 mod outage;
 mod penetration;
 
@@ -26,6 +27,8 @@ pub enum Scene {
     Cold,
     /// The database fails and recovers
     Breaker,
+    /// A row changes under the cached lists that show it
+    Lists,
     /// Redis is killed and comes back
     Outage,
 }
@@ -39,6 +42,7 @@ impl Scene {
             Self::Jitter => avalanche::jitter(stage).await,
             Self::Cold => avalanche::cold(stage).await,
             Self::Breaker => avalanche::breaker(stage).await,
+            Self::Lists => lists::lists(stage).await,
             Self::Outage => outage::outage(stage).await,
         }
     }

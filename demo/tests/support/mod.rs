@@ -30,12 +30,17 @@ pub fn play(command: &mut Command) -> String {
 
 /// The reads, queries, queries at once and failures in one row of a scene's table.
 pub fn row(output: &str, scene: &str, label: &str) -> [u64; 4] {
+    cells(output, scene, label)
+}
+
+/// The first figures in one row of a scene's table.
+pub fn cells<const N: usize>(output: &str, scene: &str, label: &str) -> [u64; N] {
     let lines = output
         .lines()
         .skip_while(|line| !line.starts_with(&format!("{scene}:")));
     let mut rows = lines.filter_map(|line| line.trim_start().strip_prefix(label));
     let mut cells = rows.next().expect(label).split_whitespace();
-    [(); 4].map(|()| {
+    [(); N].map(|()| {
         cells
             .next()
             .and_then(|cell| cell.parse().ok())
