@@ -10,12 +10,15 @@ use crate::stats::most;
 
 /// A label, the entries, the tags on each, and the entries that share a tag.
 const SHAPES: [(&str, u64, u64, u64); 5] = [
-    ("One tag on all", 200_000, 1, 200_000),
-    ("A tag of its own on each", 200_000, 1, 1),
-    ("3 tags, each on 1,000 entries", 200_000, 3, 1_000),
+    ("One tag on all", 100_000, 1, 100_000),
+    ("A tag of its own on each", 100_000, 1, 1),
+    ("3 tags, each on 1,000 entries", 100_000, 3, 1_000),
     ("20 tags, each on 10 entries", 50_000, 20, 10),
     ("100 tags, each on 100 entries", 10_000, 100, 100),
 ];
+
+/// Values of one length could all hide their tags in what the allocator rounds up.
+const LENGTHS: u64 = 100;
 
 /// The growth of `used_memory` in bytes.
 struct Growth {
@@ -42,7 +45,11 @@ fn growth(keeper: Keeper, entries: u64, tags: u64, distinct: u64) -> Growth {
     if keeper == Keeper::Guard {
         stock.ttl_seconds = 1;
     }
-    stock.fill_tagged(&server, 0..entries, |nth| nth % distinct);
+    let each = entries / LENGTHS;
+    for nth in 0..LENGTHS {
+        stock.value_bytes = 100 + 9 * nth as usize;
+        stock.fill_tagged(&server, nth * each..(nth + 1) * each, |at| at % distinct);
+    }
     let filled = used() - before;
     if keeper == Keeper::Sets {
         return Growth {
@@ -50,8 +57,8 @@ fn growth(keeper: Keeper, entries: u64, tags: u64, distinct: u64) -> Growth {
             expired: f64::NAN,
         };
     }
-    let indexed = server.count("guard_tagged_entries");
-    assert_eq!(indexed, entries * tags.min(1), "the entries with tags");
+    let indexed = server.count("guard_tag_members");
+    assert_eq!(indexed, entries * tags, "the pairs of tag and key");
     server.ok("DEBUG SET-ACTIVE-EXPIRE 1");
     wait_until("the entries to expire", || server.run("DBSIZE").int() == 0);
     Growth {

@@ -21,11 +21,11 @@ pub enum Keeper {
     Sets,
 }
 
-/// Entries of 100 bytes.
 #[derive(Clone, Copy)]
 pub struct Stock<'a> {
     pub keeper: Keeper,
     pub prefix: &'a str,
+    pub value_bytes: usize,
     pub tags: u64,
     pub ttl_seconds: u64,
 }
@@ -40,6 +40,7 @@ impl<'a> Stock<'a> {
         Self {
             keeper: Keeper::Guard,
             prefix,
+            value_bytes: 100,
             tags: 0,
             ttl_seconds: LONGER_THAN_A_RUN,
         }
@@ -64,7 +65,7 @@ impl<'a> Stock<'a> {
 
     fn write(&self) -> Operation {
         let (key, tags) = (format!("{}{ID}", self.prefix), self.tags as usize);
-        let entry = format!("{key} {} EX {}", value(100), self.ttl_seconds);
+        let entry = format!("{key} {} EX {}", value(self.value_bytes), self.ttl_seconds);
         match self.keeper {
             Keeper::Guard if tags == 0 => {
                 Operation::new(&array(&format!("GUARD.SETJ {entry}")), OK)

@@ -59,7 +59,7 @@ impl Cache {
 
     /// A small tag takes microseconds, so a run purges many.
     fn purge(&self, method: Method, matches: u64) -> Timing {
-        let (server, tags) = (&self.server, (50_000 / matches).clamp(1, OTHER_TAGS));
+        let (server, tags) = (&self.server, if matches <= 10 { OTHER_TAGS } else { 1 });
         let others = server.run("DBSIZE").int();
         let stock = self.stock("search:");
         stock.fill_tagged(server, 0..tags * matches, |nth| nth % tags);
@@ -101,19 +101,18 @@ pub fn tags(bench: &mut Bench, report: &mut Report) {
         }
         let [ours, alone, scan, script] = [0, 1, 2, 3].map(|n| each(&runs[n], |run| run.reply));
         report.at_least(
-            &format!("{heading}: the quicker use of a set ÷ Guard"),
+            &format!("{heading}: the reply, the quicker use of a set ÷ Guard"),
             least([scan, script].map(|set| paired_ratio(&set, &ours))),
             2.0,
             "×",
         );
-        growths.push(paired_ratio(&ours, &alone));
+        let deleted = [0, 1].map(|n| each(&runs[n], |run| run.deleted));
+        growths.push([[ours, alone], deleted].map(|[among, alone]| paired_ratio(&among, &alone)));
         pauses.extend([0, 1].map(|n| median(each(&runs[n], |run| run.pause))));
     }
-    report.at_most(
-        "A tag purge's time, among 1,000,000 other keys ÷ among none, the worst",
-        most(growths),
-        1.5,
-        "×",
-    );
+    for (nth, until) in ["its reply", "all are deleted"].into_iter().enumerate() {
+        let what = format!("Until {until}, among 1,000,000 other keys ÷ among none, the worst");
+        report.at_most(&what, most(growths.iter().map(|both| both[nth])), 1.5, "×");
+    }
     report.at_most("A tag purge: the longest pause", most(pauses), 10.0, " ms");
 }

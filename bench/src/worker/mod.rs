@@ -30,8 +30,8 @@ mod pool;
 
 use std::io;
 use std::str::FromStr;
-use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::{Arc, mpsc};
 use std::thread;
 use std::time::{Duration, Instant};
 
@@ -179,12 +179,16 @@ fn replay(
     calls: Vec<Call>,
     start: u64,
 ) -> Result<()> {
-    let dispatch = |call: Call| {
+    // This thread sleeps until the last call has ended, so that it takes no time from them.
+    let (running, all_ended) = mpsc::channel::<()>();
+    let dispatch = move |call: Call| {
         thread::sleep(Duration::from_micros(
             (start + call.due).saturating_sub(now_micros()),
         ));
         let (cache, load, began) = (cache.clone(), origin.load(call.id), now_micros());
+        let running = running.clone();
         runtime.spawn(async move {
+            let _running = running;
             let value = make(&*cache, load, call.write)
                 .await
                 .unwrap_or_else(|_| "-1".into());
@@ -192,6 +196,7 @@ fn replay(
         })
     };
     let tasks: Vec<_> = calls.into_iter().map(dispatch).collect();
+    let _ = all_ended.recv();
     let outcomes = runtime.block_on(try_join_all(tasks))?;
     println!("done {} {}", origin.loads(), outcomes.join(" "));
     Ok(())

@@ -3,6 +3,7 @@ package bench;
 import java.util.ArrayList;
 import java.util.Arrays;
 import java.util.List;
+import java.util.concurrent.CountDownLatch;
 import java.util.concurrent.ExecutionException;
 import java.util.concurrent.Future;
 import java.util.concurrent.LinkedBlockingQueue;
@@ -44,11 +45,20 @@ final class Replay {
 
     String run(Rows rows, long start) throws InterruptedException, ExecutionException {
         List<Future<Outcome>> running = new ArrayList<>();
+        // This thread sleeps until the last call has ended, so that it takes no time from them.
+        var left = new CountDownLatch(calls.size());
         for (Call call : calls) {
             Origin.sleepUntil(start + call.due);
             long began = Origin.now();
-            running.add(THREADS.submit(() -> make(rows, call, began)));
+            running.add(THREADS.submit(() -> {
+                try {
+                    return make(rows, call, began);
+                } finally {
+                    left.countDown();
+                }
+            }));
         }
+        left.await();
         List<Outcome> outcomes = new ArrayList<>();
         for (Future<Outcome> outcome : running) {
             outcomes.add(outcome.get());
