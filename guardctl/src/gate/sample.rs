@@ -3,7 +3,7 @@
 //! This catches the wrong table, a query that leaves rows out, and ids spelt unlike the keys.
 
 use anyhow::Result;
-use guard_client::reply::Fields;
+use guard_client::reply::{Fields, GateInfo};
 use guard_client::{Connection, GateBuild, Node, Target};
 
 use crate::exit::Exit;
@@ -14,7 +14,7 @@ use crate::text::Name;
 /// How many of a primary's keys to look through for each value wanted.
 const EFFORT: u64 = 1_000;
 
-/// Checks up to `wanted` values of each primary, and returns how many it checked.
+/// Checks up to `wanted` values of each primary in the build, and returns how many it checked.
 pub async fn check(
     target: &Target,
     prefix: &Name,
@@ -42,6 +42,10 @@ pub async fn check(
 async fn cached_keys(node: &Node, prefix: &Name, wanted: u64) -> Result<Vec<Vec<u8>>> {
     let connection = node.connect().await?;
     let mut inner_gates = snapshot::gates(&connection).await?;
+    let is_building = |gate: &GateInfo| gate.prefix == prefix.0 && gate.building.is_some();
+    if !inner_gates.iter().any(is_building) {
+        return Ok(Vec::new());
+    }
     inner_gates.retain(|gate| gate.prefix.len() > prefix.0.len());
     let mut scan = Scan::new(&connection, &prefix.0, wanted.saturating_mul(EFFORT));
     let mut cached = Vec::new();

@@ -7,7 +7,8 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
 use futures_util::TryStreamExt;
-use guard_client::{Gate, GateBuild, Target};
+use guard_client::reply::GateInfo;
+use guard_client::{Gate, GateBuild, Node, Target};
 use serde::Serialize;
 
 use super::top_up::{TopUp, add};
@@ -24,10 +25,18 @@ use crate::units;
 const FIRST_CAPACITY: u64 = 1_000_000;
 const LEAST_CAPACITY: u64 = 100_000;
 
+pub const CANNOT_BEGIN: &str = "cannot begin the build";
+
+pub type Gates = Vec<(Node, Option<GateInfo>)>;
+
 #[derive(clap::Args)]
 pub struct Args {
     /// The part of each key before its id, such as user:
     prefix: OsString,
+
+    /// Accept a prefix that looks like a pattern
+    #[arg(long)]
+    literal: bool,
 
     /// Promise that no row was inserted since --file was exported
     #[arg(long = "static", conflicts_with_all = ["query", "command"])]
@@ -95,7 +104,9 @@ impl Args {
         self.check_file()?;
         let prefix = self.prefix();
         if !self.watch {
-            output.print(&self.build(fleet.target(), None, &stop).await?);
+            let (gate, _) = stop.or_fail(self.survey(fleet.target())).await?;
+            let build = gate.begin().await.context(CANNOT_BEGIN)?;
+            output.print(&self.complete(build, fleet.target(), None, &stop).await?);
             return Ok(Exit::Success);
         }
         let top_up = self
@@ -131,6 +142,9 @@ impl Args {
 
     fn gate_for(&self, target: &Target, capacity: u64) -> Gate {
         let mut gate = Gate::new(target.clone(), self.prefix().0, capacity);
+        if self.literal {
+            gate = gate.literal();
+        }
         if let Some(error) = self.error {
             gate = gate.error_rate(error);
         }
@@ -140,29 +154,30 @@ impl Args {
         gate
     }
 
-    async fn capacity(&self, target: &Target) -> Result<u64> {
-        let gates = self.gate(target).info().await?;
-        let last: u64 = gates
-            .iter()
-            .flat_map(|(_, info)| info)
-            .map(|info| info.ids)
-            .sum();
-        Ok(self.capacity.unwrap_or(match last {
+    fn capacity(&self, gates: &Gates) -> u64 {
+        let sealed = gates.iter().flat_map(|(_, info)| info);
+        let last: u64 = sealed.map(|info| info.ids).sum();
+        self.capacity.unwrap_or(match last {
             0 => FIRST_CAPACITY,
             _ => (last + last / 4).max(LEAST_CAPACITY),
-        }))
+        })
+    }
+
+    /// The gate as the next build should size it, and as each primary has it now.
+    pub async fn survey(&self, target: &Target) -> Result<(Gate, Gates)> {
+        let gates = self.gate(target).info().await?;
+        Ok((self.gate_for(target, self.capacity(&gates)), gates))
     }
 
     /// Seals a new filter only if its source ended well and it passed every check.
-    pub async fn build(
+    pub async fn complete(
         &self,
+        mut build: GateBuild,
         target: &Target,
         top_up: Option<&mut TopUp<'_>>,
         stop: &Stop,
     ) -> Result<Sealed> {
-        let started = Instant::now();
-        let gate = self.gate_for(target, stop.or_fail(self.capacity(target)).await?);
-        let mut build = gate.begin().await.context("cannot begin the build")?;
+        let (started, gate) = (Instant::now(), self.gate(target));
         let checked = stop.or_fail(async {
             let ids = self.fill(&gate, &mut build, top_up).await?;
             self.check_count(ids)?;

@@ -1,13 +1,14 @@
-//! `guardctl gate sync --watch`: keeps the gate built.
+//! `guardctl gate sync --watch`: keeps the gate built. Each primary says when its gate is due,
+//! and gives the build to one watcher.
 
 use std::fmt;
 use std::time::{Duration, Instant, SystemTime};
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use serde::Serialize;
 
 use super::drop_everywhere;
-use super::sync::{Args, Sealed};
+use super::sync::{Args, CANNOT_BEGIN, Gates, Sealed};
 use super::top_up::TopUp;
 use crate::exit::Exit;
 use crate::fleet::Fleet;
@@ -69,58 +70,60 @@ impl<'a> Watch<'a> {
     }
 
     async fn round(&mut self, every: Duration, stop: &Stop) -> Result<()> {
-        let Some(reason) = stop.or_fail(self.inspect()).await? else {
-            return Ok(());
-        };
+        stop.or_fail(self.discover_and_top_up()).await?;
         if Instant::now() < self.next_build {
             return Ok(());
         }
+        let target = self.fleet.target();
+        let (gate, before) = stop.or_fail(self.args.survey(target)).await?;
+        // The first build shows that the source works, and takes in what no top-up has covered.
+        let (build, reason) = match self.has_built {
+            false => (
+                gate.begin().await.map(Some),
+                "the watch has started".to_owned(),
+            ),
+            true => (gate.begin_if_due().await, why_due(&before)),
+        };
+        let Some(build) = build.context(CANNOT_BEGIN)? else {
+            return Ok(());
+        };
         self.log(Event::Building { reason });
-        let started = Instant::now();
-        let built = self
-            .args
-            .build(self.fleet.target(), self.top_up.as_mut(), stop)
-            .await;
+        let (started, top_up) = (Instant::now(), self.top_up.as_mut());
+        let built = self.args.complete(build, target, top_up, stop).await;
         self.backoff = match built.as_ref().map_err(Exit::of) {
             Err(Exit::Source | Exit::Refused) => (self.backoff * 2).max(every).min(LONGEST_BACKOFF),
             _ => Duration::ZERO,
         };
-        // A gate that keeps opening must not keep the origin scanning all the time.
-        self.next_build = Instant::now() + self.backoff.max(started.elapsed().min(LONGEST_BACKOFF));
+        if built.is_err() {
+            // The server spaces out the builds that succeed, but may forget one that failed.
+            let pause = self.backoff.max(started.elapsed().min(LONGEST_BACKOFF));
+            self.next_build = Instant::now() + pause;
+        }
         let sealed = built?;
         self.has_built = true;
         self.log(Event::Sealed(sealed));
-        self.forget_missed_ids();
         Ok(())
     }
 
-    /// Tops the gate up, and says why it needs a build, if it does.
-    async fn inspect(&mut self) -> Result<Option<String>> {
+    async fn discover_and_top_up(&mut self) -> Result<()> {
         let discovered = self.fleet.discover().await;
         let gate = self.args.gate(self.fleet.target());
         if let Some(top_up) = &mut self.top_up {
             top_up.round(&gate, None).await?;
         }
-        discovered?;
-        if !self.has_built {
-            return Ok(Some("the watch has started".to_owned()));
-        }
-        Ok(gate.needs_rebuild().await?.map(|reason| reason.to_string()))
+        discovered
     }
 
+    /// Only a drop mends this: a build covers just the primaries on which it is due.
     async fn drop_if_incomplete(&mut self) -> Result<()> {
         if self.top_up.as_ref().is_some_and(|top_up| top_up.missed_ids) {
             self.drop_gate("a failed top-up may have missed ids")
                 .await?;
-            self.forget_missed_ids();
+            if let Some(top_up) = &mut self.top_up {
+                top_up.missed_ids = false;
+            }
         }
         Ok(())
-    }
-
-    fn forget_missed_ids(&mut self) {
-        if let Some(top_up) = &mut self.top_up {
-            top_up.missed_ids = false;
-        }
     }
 
     async fn drop_gate(&mut self, reason: &'static str) -> Result<()> {
@@ -145,6 +148,16 @@ impl<'a> Watch<'a> {
         let time = humantime::format_rfc3339_seconds(SystemTime::now()).to_string();
         self.output.print(&Line { time, event });
     }
+}
+
+/// Only for the log.
+fn why_due(gates: &Gates) -> String {
+    let mut gates = gates.iter().map(|(_, gate)| gate);
+    let plain_cause = gates.find_map(|gate| match gate {
+        None => Some("a primary has no gate".to_owned()),
+        Some(gate) => Some(format!("the gate is open ({})", gate.open_reason.as_ref()?)),
+    });
+    plain_cause.unwrap_or_else(|| "the gate is about to expire, or lacks new slots".to_owned())
 }
 
 #[derive(Serialize)]

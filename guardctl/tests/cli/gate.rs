@@ -210,10 +210,14 @@ fn a_filter_that_would_reject_a_cached_value_is_refused_by_name() {
 fn the_check_takes_a_prefix_literally_and_escapes_the_key() {
     let server = Server::start();
     server.ok([&b"SET"[..], b"[a]*\xff\x1b[2J", b"v"]);
-    let sync = ctl(&server, "gate sync --command")
-        .arg("seq 3")
-        .arg(OsStr::from_bytes(b"[a]*\xff"));
-    sync.run().exits(5).says(r"[a]*\xff\x1b[2J").hides("\x1b");
+    let sync = || {
+        ctl(&server, "gate sync --command")
+            .arg("seq 3")
+            .arg(OsStr::from_bytes(b"[a]*\xff"))
+    };
+    sync().run().exits(2).says("no pattern");
+    let ran = sync().arg("--literal").run();
+    ran.exits(5).says(r"[a]*\xff\x1b[2J").hides("\x1b");
 }
 
 #[test]

@@ -27,6 +27,17 @@ fn wait_for_verdict(server: &Server, key: &str, expected: &str) {
     });
 }
 
+/// A round opens a few connections.
+fn wait_for_rounds(server: &Server) {
+    let mut probe = server.connect();
+    let mut connections = || -> u64 {
+        let count = probe.info("total_connections_received");
+        count.unwrap().parse().unwrap()
+    };
+    let rounds_later = connections() + 15;
+    wait_until("more rounds", || connections() > rounds_later);
+}
+
 #[test]
 fn it_rebuilds_after_a_restart_and_leaves_the_gate_when_stopped() {
     let mut server = Server::start();
@@ -77,17 +88,7 @@ fn it_follows_a_sentinel_failover() {
     assert_eq!(verdict(set.primary(), "user:9"), "pass");
 
     // The new primary's first gate is short-lived, which is no reason to scan again at once.
-
-    let mut probe = set.primary().connect();
-    let rounds_later = set.primary().count("total_connections_received") + 10;
-    wait_until("more rounds", || {
-        probe
-            .info("total_connections_received")
-            .unwrap()
-            .parse::<u64>()
-            .unwrap()
-            > rounds_later
-    });
+    wait_for_rounds(set.primary());
     running.terminate().exits(0).hides("about to expire");
 }
 
@@ -101,6 +102,38 @@ fn it_rebuilds_after_a_reshard() {
     }
     wait_for_verdict(cluster.node_for("user:10"), "user:10", "reject");
     wait_for_verdict(cluster.node_for("user:9"), "user:9", "pass");
+}
+
+#[test]
+fn it_rebuilds_only_on_the_primary_that_needs_it() {
+    let cluster = Cluster::start();
+    let running = started(watch(&cluster.nodes[0]));
+    let build = |node: &Server| node.run("GUARD.GATE INFO user:")["build"].to_string();
+    let builds = || cluster.nodes.iter().map(build).collect::<Vec<_>>();
+    let before = builds();
+    cluster.nodes[2].run("GUARD.GATE DROP user:");
+    running.wait_for_line(2, "sealed");
+    let after = builds();
+    assert_eq!(after[..2], before[..2]);
+    assert_ne!(after[2], before[2]);
+    for key in (1..=9).map(|id| format!("user:{id}")) {
+        assert_eq!(verdict(cluster.node_for(&key), &key), "pass");
+    }
+}
+
+#[test]
+fn it_leaves_a_build_to_whoever_began_it_and_takes_over_if_that_fails() {
+    let server = Server::start();
+    let running = started(watch(&server));
+    let rival = ["GUARD.GATE DROP user:", "GUARD.GATE BEGIN user: CAPACITY 9"];
+    let replies = server
+        .connect()
+        .pipeline([&["MULTI"], &rival[..], &["EXEC"]].concat());
+    wait_for_rounds(&server);
+    server.ok(format!("GUARD.GATE ABORT user: {}", replies[3][1]));
+    running.wait_for_line(2, "sealed");
+    let ran = running.terminate().exits(0).hides("will try again");
+    assert_eq!(ran.out.matches("building").count(), 2);
 }
 
 #[test]
