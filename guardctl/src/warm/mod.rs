@@ -4,7 +4,6 @@
 
 mod spool;
 
-use std::convert::Infallible;
 use std::ffi::OsString;
 use std::fmt;
 use std::time::{Duration, Instant};
@@ -147,7 +146,8 @@ impl Args {
 
     async fn client(&self, fleet: &Fleet) -> Result<Client<Raw>> {
         let builder = Client::builder(fleet.target().clone()).timeout(fleet.timeout());
-        let mut client = builder.connect().await?.codec(Raw);
+        // A typing mistake in the query must not trip the application's breaker.
+        let mut client = builder.connect().await?.codec(Raw).failure_if(|_| false);
         if let Some(ttl) = self.ttl {
             client = client.ttl(ttl);
         }
@@ -205,25 +205,20 @@ impl Warmer<'_> {
     }
 
     async fn pass(&mut self, ids: Batch) -> Result<Vec<(Vec<u8>, Warmed)>> {
-        let (fail, failure) = tokio::sync::oneshot::channel();
+        // Kept whole, since it decides the exit code.
+        let mut failure = None;
         let load = async |leased: Batch| {
-            match self
-                .database
-                .values(&self.args.rows, &leased, self.args.source.verbatim)
-                .await
-            {
-                Ok(values) => Ok::<_, Infallible>(values),
-                // Cancelling releases the leases. Failing them would let a typing mistake in the
-                // query trip the application's breaker.
-                Err(error) => {
-                    let _ = fail.send(error);
-                    std::future::pending().await
-                }
-            }
+            let (rows, verbatim) = (&self.args.rows, self.args.source.verbatim);
+            let values = self.database.values(rows, &leased, verbatim).await;
+            values.map_err(|error| failure.insert(error).to_string())
         };
-        tokio::select! {
-            warmed = self.client.warm(ids, |id| self.prefix.key(id).0, load) => Ok(warmed?),
-            Ok(error) = failure => Err(error.context("the query of --rows failed")),
+        let warmed = self
+            .client
+            .warm(ids, |id| self.prefix.key(id).0, load)
+            .await;
+        match failure {
+            Some(error) => Err(error.context("the query of --rows failed")),
+            None => Ok(warmed?),
         }
     }
 }
