@@ -67,6 +67,20 @@ groups:
         annotations:
           summary: "{{ $labels.node }} is near guard.max-flights, or the part of guard.max-bookkeeping that flights may use."
 
+      - alert: GuardInboxesNearCap
+        expr: guard_inbox_bytes / guard_max_inbox_bytes > 0.7
+        for: 5m
+        labels: { severity: warning }
+        annotations:
+          summary: "{{ $labels.node }} is short of memory for inboxes, so readers will have to poll. Raise guard.max-bookkeeping."
+
+      - alert: GuardSweepNeverEnds
+        expr: guard_purges_pending > 0 and guard_primary == 1
+        for: 30m
+        labels: { severity: warning }
+        annotations:
+          summary: "{{ $labels.node }} is purged more often than it can sweep. Prefer tags to frequent prefix purges."
+
       - alert: GuardPanicked
         expr: increase(guard_panics_total[1h]) > 0
         labels: { severity: warning }

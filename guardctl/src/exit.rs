@@ -13,7 +13,8 @@ Exit codes:
     3  Redis is out of reach, refused, or lacks the module
     4  the database, command or list failed
     5  the new gate was refused: too few ids, or it would reject a cached value
-    6  try later: another build is running, or the origin is over its budget
+    6  try later: another build is running, too many purges are pending, or the origin is over
+       its budget
   130  interrupted";
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -180,25 +180,15 @@ impl Fleet {
             .iter()
             .map(|node| ask_one(node, open.remove(node.address()), &question));
         let outcomes = join_all(asking).await;
-        let mut answers = Answers {
-            given: Vec::new(),
-            failed: Vec::new(),
+        let keep = |(node, outcome): (Node, guard_client::Result<(T, Connection)>)| {
+            let answer = outcome.map(|(answer, connection)| {
+                let address = node.address().to_owned();
+                self.connections.insert(address, connection);
+                answer
+            });
+            (node, answer)
         };
-        for (node, outcome) in nodes.into_iter().zip(outcomes) {
-            let address = node.address().to_owned();
-            match outcome {
-                Ok((answer, connection)) => {
-                    self.connections.insert(address, connection);
-                    answers.given.push((node, answer));
-                }
-                Err(error) => answers.failed.push(NodeError {
-                    node: address,
-                    error: text::describe(&error),
-                    exit: Exit::of(&error),
-                }),
-            }
-        }
-        answers
+        nodes.into_iter().zip(outcomes).map(keep).collect()
     }
 }
 
@@ -210,7 +200,7 @@ async fn ask_one<T>(
     node: &Node,
     kept: Option<Connection>,
     question: &impl Question<T>,
-) -> Result<(T, Connection)> {
+) -> guard_client::Result<(T, Connection)> {
     // The server may have closed a kept connection for idling, or restarted.
     if let Some(connection) = kept
         && let Ok(answer) = question(node, &connection).await
@@ -219,6 +209,23 @@ async fn ask_one<T>(
     }
     let connection = node.connect().await?;
     Ok((question(node, &connection).await?, connection))
+}
+
+impl<T> FromIterator<(Node, guard_client::Result<T>)> for Answers<T> {
+    fn from_iter<I: IntoIterator<Item = (Node, guard_client::Result<T>)>>(outcomes: I) -> Self {
+        let (mut given, mut failed) = (Vec::new(), Vec::new());
+        for (node, outcome) in outcomes {
+            match outcome.map_err(anyhow::Error::from) {
+                Ok(answer) => given.push((node, answer)),
+                Err(error) => failed.push(NodeError {
+                    node: node.address().to_owned(),
+                    error: text::describe(&error),
+                    exit: Exit::of(&error),
+                }),
+            }
+        }
+        Answers { given, failed }
+    }
 }
 
 impl<T> Answers<T> {

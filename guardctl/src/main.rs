@@ -11,6 +11,7 @@ mod fleet;
 mod gate;
 mod output;
 mod policy;
+mod purge;
 mod scan;
 mod snapshot;
 mod source;
@@ -53,6 +54,8 @@ enum Command {
     Gate(gate::Command),
     /// Load rows into the cache, at a steady pace
     Warm(Box<warm::Args>),
+    /// Invalidate entries by tag or by prefix, on every primary
+    Purge(purge::Args),
     /// Set or show policies, on every node
     #[command(subcommand)]
     Policy(policy::Command),
@@ -70,6 +73,7 @@ impl Cli {
         match self.command {
             Command::Gate(command) => command.run(fleet, output, stop).await,
             Command::Warm(args) => stop.or_fail(args.run(fleet, output)).await,
+            Command::Purge(args) => stop.or_fail(args.run(fleet, output)).await,
             Command::Policy(command) => stop.or_fail(command.run(fleet, output)).await,
             Command::Top(args) => stop.or_succeed(args.run(fleet, output)).await,
             Command::Doctor(args) => stop.or_fail(args.run(fleet, output)).await,

@@ -49,9 +49,18 @@ impl Output {
             Some(_) => "{bar:30.cyan/dim} {human_pos}/{human_len} {prefix}, {eta} left {msg}",
             None => "{spinner:.cyan} {human_pos} {prefix} in {elapsed} {msg}",
         };
+        Self::bar(template, unit, total)
+    }
+
+    /// For work that cannot be counted.
+    pub fn spinner(doing: &'static str) -> ProgressBar {
+        Self::bar("{spinner:.cyan} {prefix} for {elapsed}", doing, None)
+    }
+
+    fn bar(template: &str, prefix: &'static str, total: Option<u64>) -> ProgressBar {
         let bar = ProgressBar::with_draw_target(total, ProgressDrawTarget::stderr())
             .with_style(ProgressStyle::with_template(template).expect("a valid template"))
-            .with_prefix(unit)
+            .with_prefix(prefix)
             .with_finish(ProgressFinish::AndClear);
         bar.enable_steady_tick(Duration::from_millis(100));
         bar

@@ -56,6 +56,11 @@ pub async fn gates(connection: &Connection) -> Result<Vec<GateInfo>> {
     connection.query(cmd("GUARD.GATE").arg("INFO")).await
 }
 
+/// The purges whose sweep has not ended, by `INFO guard`.
+pub fn purges_pending(info: &InfoDict) -> u64 {
+    info.get("guard_purges_pending").unwrap_or(0)
+}
+
 impl Stats {
     fn parse(fields: &Fields) -> Result<Self> {
         let numbers = fields.0.iter().filter_map(|(name, value)| match value {

@@ -39,6 +39,7 @@ pub fn all(surveys: &Surveys, keys: &[&Key], expiries: &Expiries, big: u64) -> V
     findings.extend(open_gates(surveys));
     findings.extend(differing_policies(surveys));
     findings.extend(ignored_policy_lines(surveys));
+    findings.extend(trusted_crashes(surveys));
     findings
 }
 
@@ -51,6 +52,10 @@ pub fn notes(surveys: &Surveys, keys: &[&Key]) -> Vec<String> {
         notes.push(
             "No key was checked: this user needs PTTL, and leave to read the keys.".to_owned(),
         );
+    }
+    let is_unread = |survey: &Survey| survey.guard.is_some() && survey.after_crash.is_none();
+    if surveys.given.iter().any(|(_, survey)| is_unread(survey)) {
+        notes.push("guard.after-crash was not checked: CONFIG GET does not give it.".to_owned());
     }
     let is_database = |field: &&String| {
         field
@@ -302,6 +307,17 @@ fn ignored_policy_lines(surveys: &Surveys) -> Option<Finding> {
         "Policies were dropped at start-up: a second guard.policies or guard.policy-file line replaces the first.",
         nodes,
         "Put all policies in one file, one a line, name it with guard.policy-file, and restart.",
+    )
+}
+
+fn trusted_crashes(surveys: &Surveys) -> Option<Finding> {
+    let given = surveys.given.iter();
+    let keeping = given.filter(|(_, survey)| survey.after_crash.as_deref() == Some("keep"));
+    finding(
+        "after_crash",
+        "guard.after-crash is keep, so a crash brings back as fresh all that was invalidated since the last save.",
+        keeping.map(|(node, _)| node.address().to_owned()),
+        "Remove that setting. If the origin cannot take a cold cache, set it to stale, and give the policies STALE and MAXLOADS.",
     )
 }
 

@@ -1,5 +1,6 @@
 //! What the doctor asks of one node.
 
+use std::collections::HashMap;
 use std::time::{Duration, Instant};
 
 use guard_client::{Connection, Result};
@@ -17,6 +18,8 @@ pub struct Survey {
     pub sample: Vec<Key>,
     pub info: InfoDict,
     pub guard: Option<(Snapshot, Policies)>,
+    /// `guard.after-crash`, if the node has that setting and lets this user read it.
+    pub after_crash: Option<String>,
 }
 
 pub struct Key {
@@ -63,8 +66,15 @@ impl Survey {
             sample,
             info,
             guard,
+            after_crash: setting(connection, "guard.after-crash").await,
         })
     }
+}
+
+async fn setting(connection: &Connection, name: &str) -> Option<String> {
+    let get = cmd("CONFIG").arg("GET").arg(name).take();
+    let mut settings: HashMap<String, String> = connection.query(&get).await.ok()?;
+    settings.remove(name)
 }
 
 async fn measure(connection: &Connection, names: Vec<Vec<u8>>, start: Instant) -> Result<Vec<Key>> {

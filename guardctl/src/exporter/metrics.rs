@@ -40,50 +40,26 @@ const PER_POLICY: [(&str, &str, &str); 11] = [
     ("queued", "guard_queued", "Keys waiting for a lease."),
 ];
 
-/// A field of `INFO guard`, its metric and its help.
-const PER_NODE: [(&str, &str, &str); 10] = [
-    ("guard_flights", "guard_flights", "Loads remembered."),
-    (
-        "guard_max_flights",
-        "guard_max_flights",
-        "The cap on loads remembered.",
-    ),
-    (
-        "guard_flight_bytes",
-        "guard_flight_bytes",
-        "Memory of flights and their placeholders.",
-    ),
-    (
-        "guard_max_flight_bytes",
-        "guard_max_flight_bytes",
-        "The cap on the memory of flights.",
-    ),
-    ("guard_markers", "guard_markers", "NULL markers counted."),
-    (
-        "guard_bookkeeping_bytes",
-        "guard_bookkeeping_bytes",
-        "Memory of flights, markers and recent invalidations.",
-    ),
-    (
-        "guard_max_bookkeeping_bytes",
-        "guard_max_bookkeeping_bytes",
-        "The cap on that bookkeeping.",
-    ),
-    (
-        "guard_max_gate_bytes",
-        "guard_max_gate_bytes",
-        "The cap on the memory of gates.",
-    ),
-    (
-        "guard_memory_bytes",
-        "guard_memory_bytes",
-        "All memory that the module holds.",
-    ),
-    (
-        "guard_panics",
-        "guard_panics_total",
-        "Panics that the module caught.",
-    ),
+/// A metric and its help. Less any `_total`, its name is a field of `INFO guard`.
+#[rustfmt::skip]
+const PER_NODE: &[(&str, &str)] = &[
+    ("guard_flights", "Loads remembered."),
+    ("guard_max_flights", "The cap on loads remembered."),
+    ("guard_flight_bytes", "Memory of flights and their placeholders."),
+    ("guard_max_flight_bytes", "The cap on the memory of flights."),
+    ("guard_listeners", "Connections that are blocked on an inbox."),
+    ("guard_tickets", "Reads through an inbox that wait, are unread or hold a lease."),
+    ("guard_inbox_bytes", "Memory of inboxes."),
+    ("guard_max_inbox_bytes", "The cap on the memory of inboxes."),
+    ("guard_markers", "NULL markers counted."),
+    ("guard_bookkeeping_bytes", "Memory that counts against guard.max-bookkeeping."),
+    ("guard_max_bookkeeping_bytes", "The cap on that bookkeeping."),
+    ("guard_purges_pending", "Purges whose entries are not all deleted yet."),
+    ("guard_tag_members", "Pairs of tag and key in the index of tags."),
+    ("guard_tag_bytes", "Memory of the index of tags."),
+    ("guard_max_gate_bytes", "The cap on the memory of gates."),
+    ("guard_memory_bytes", "All memory that the module holds."),
+    ("guard_panics_total", "Panics that the module caught."),
 ];
 
 const QUANTILES: [(&str, &str); 4] = [
@@ -114,7 +90,8 @@ pub fn page(discovered: bool, answers: &Answers<Snapshot>) -> String {
             &labels,
             node.is_primary(),
         );
-        for (field, name, help) in PER_NODE {
+        for (name, help) in PER_NODE {
+            let field = name.trim_end_matches("_total");
             page.add(name, help, &labels, snapshot.info.get(field).unwrap_or(0.0));
         }
         for stats in &snapshot.policies {

@@ -8,7 +8,7 @@ use serde::Serialize;
 
 use crate::fleet::{Answers, NodeError};
 use crate::output::table;
-use crate::snapshot::{Breaker, Numbers, REFUSED, REJECTED, Snapshot, Stats};
+use crate::snapshot::{Breaker, Numbers, REFUSED, REJECTED, Snapshot, Stats, purges_pending};
 use crate::text::{self, Name};
 
 const KEYS: usize = 10;
@@ -18,6 +18,8 @@ pub struct Reading {
     pub nodes: usize,
     pub failed: Vec<NodeError>,
     pub total: Activity,
+    /// On the primary that has the most.
+    pub purges_pending: u64,
     /// The busiest first.
     pub policies: Vec<Policy>,
     pub gates: Vec<Gate>,
@@ -113,15 +115,23 @@ impl Reading {
         };
         let mut policies: Vec<_> = policies.into_iter().map(policy).collect();
         policies.sort_by_key(|policy| Reverse(policy.activity.reads_per_second as u64));
+        let primaries = now.given.iter().filter(|(node, _)| node.is_primary());
+        let pending = primaries.map(|(_, snapshot)| purges_pending(&snapshot.info));
         Reading {
             nodes: now.given.len() + now.failed.len(),
             failed: now.failed.clone(),
             total: total.activity(),
+            purges_pending: pending.max().unwrap_or(0),
             policies,
             gates: gates(now),
             most_awaited: highest(now, |stats| &stats.most_awaited),
             slowest_ms: highest(now, |stats| &stats.slowest),
         }
+    }
+
+    pub fn sweeping(&self) -> Option<String> {
+        let purges = text::counted(self.purges_pending, "purge", "purges");
+        (self.purges_pending > 0).then(|| format!("sweeping {purges}"))
     }
 }
 
@@ -227,6 +237,9 @@ impl fmt::Display for Reading {
             Policy::HEADER,
             self.policies.iter().map(Policy::cells),
         ))?;
+        if let Some(sweeping) = self.sweeping() {
+            writeln!(f, "{sweeping}")?;
+        }
         self.failed
             .iter()
             .try_for_each(|failure| writeln!(f, "down: {}", failure.error))

@@ -123,6 +123,9 @@ fn status(reading: &Reading) -> Line<'_> {
     if reading.total.breaker >= Breaker::Probing {
         line.push_span("breaker open  ".red().bold());
     }
+    if let Some(sweeping) = reading.sweeping() {
+        line.push_span(format!("{sweeping}  ").yellow());
+    }
     if let Some(first) = reading.failed.first() {
         line.push_span(format!("{} down: {}", reading.failed.len(), first.error).red());
     }

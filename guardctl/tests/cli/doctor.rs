@@ -93,6 +93,19 @@ fn it_names_the_primary_whose_gate_is_gone() {
 }
 
 #[test]
+fn it_warns_of_a_node_that_trusts_its_files_after_a_crash() {
+    let server = Server::with_config("guard.after-crash stale");
+    ctl(&server, "doctor").run().exits(0).hides("after-crash");
+    server.ok("CONFIG SET guard.after-crash keep");
+    let ran = ctl(&server, "doctor --json").run().exits(1);
+    assert_eq!(checks(&ran.json()), ["after_crash"]);
+    ran.says(&server.address());
+    server.ok("ACL SETUSER default -config");
+    let ran = ctl(&server, "doctor").run().exits(0);
+    ran.says("guard.after-crash was not checked");
+}
+
+#[test]
 fn it_says_what_it_could_not_check() {
     let server = Server::builder().without_module().start();
     server.ok("ACL SETUSER reader on >secret ~* +@read +@connection +info -memory");

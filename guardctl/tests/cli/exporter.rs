@@ -69,6 +69,25 @@ fn it_counts_replies_per_node_and_shows_a_node_that_is_down() {
 }
 
 #[test]
+fn every_metric_of_a_node_is_a_field_that_the_module_has() {
+    let server = Server::start();
+    server.ok("GUARD.SETJ list v TAGS 2 a b");
+    server.run("GUARD.GET k HOLD 1h");
+    server.run("GUARD.GET k WAIT 1h INBOX name ticket");
+    let exporter = Exporter::start(&server);
+    let node = format!(r#"{{node="{}"}}"#, server.address());
+    exporter.has(&format!("guard_tag_members{node} 2"));
+    exporter.has(&format!("guard_tickets{node} 1"));
+
+    let (page, info) = (exporter.get("/metrics"), server.run("INFO guard"));
+    for (name, _) in page.lines().filter_map(|line| line.split_once(&node)) {
+        let is_own = matches!(name, "guard_up" | "guard_primary");
+        let field = name.trim_end_matches("_total");
+        assert!(is_own || info.info(field).is_some(), "{name}");
+    }
+}
+
+#[test]
 fn it_serves_through_an_outage_and_past_an_idle_connection() {
     let mut server = Server::start();
     let exporter = Exporter::start(&server);

@@ -5,6 +5,7 @@ mod exporter;
 mod gate;
 mod lists;
 mod policy;
+mod purge;
 mod secrets;
 #[path = "../support/mod.rs"]
 mod support;

@@ -52,6 +52,18 @@ fn the_hit_rate_covers_one_reading_and_leaves_out_rejected_ids() {
 }
 
 #[test]
+fn it_shows_a_purge_that_is_still_being_swept() {
+    let server = Server::start();
+    server.ok("GUARD.SETJ list:1 v");
+    // A sweep deletes nothing while writes are paused. With so many keys, it cannot end sooner.
+    server.ok("DEBUG POPULATE 200000");
+    let held = ["GUARD.PURGE PREFIX list:", "CLIENT PAUSE 600000 WRITE"];
+    server.connect().pipeline(held);
+    let running = ctl(&server, "top --every 10ms").spawn();
+    running.wait_for_line(1, "sweeping 1 purge");
+}
+
+#[test]
 fn a_pipe_gets_plain_tables_with_prefixes_escaped() {
     let server = Server::start();
     server.ok(["GUARD.POLICY", "SET", "a\x1b[2J", "TTL", "1m"]);
