@@ -11,7 +11,7 @@ use crate::{
         Ms,
         gates::{Opened, gate::OpenReason},
     },
-    host::{self, Arg, Event, KeyEvent, LogLevel, Server, Timer},
+    host::{self, Arg, Event, KeyEvent, LogLevel, Server, Source, Timer},
     syntax::Quoted,
 };
 
@@ -58,14 +58,18 @@ impl Guard {
             }
             Event::RoleChanged { promoted } => {
                 self.reset();
+                self.watch_keys(server);
                 self.purging.set_role(promoted, &mut self.engine);
                 if promoted {
                     self.engine.gates.promoted(now.steady);
                 }
             }
             Event::Synced => self.purging.synced(&mut self.engine),
-            Event::Loading(_) => {
+            Event::Loading(source) => {
                 self.reset();
+                if source == Source::AppendOnlyFile {
+                    self.watch_keys(server);
+                }
                 self.purging.begin_load();
             }
             Event::Replacing => {

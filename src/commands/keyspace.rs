@@ -85,6 +85,8 @@ pub struct AnyKey<'a> {
     pub server: &'a mut Server,
     eviction: Eviction,
     cluster: Option<&'a Cluster>,
+    /// Of this database, and not yet replicated. One command for them all costs a third less.
+    deleted: (u32, Vec<Owned>),
 }
 
 impl<'a> AnyKey<'a> {
@@ -93,7 +95,23 @@ impl<'a> AnyKey<'a> {
             server,
             eviction: engine.limits.eviction,
             cluster: cluster.as_deref(),
+            deleted: (0, Vec::new()),
         }
+    }
+
+    fn replicate_deletions(&mut self) {
+        let (db, names) = &mut self.deleted;
+        if !names.is_empty() {
+            self.server.select(*db);
+            self.server.replicate_deletions(names);
+            names.clear();
+        }
+    }
+}
+
+impl Drop for AnyKey<'_> {
+    fn drop(&mut self) {
+        self.replicate_deletions();
     }
 }
 
@@ -119,8 +137,19 @@ impl Keyspace for AnyKey<'_> {
     }
 
     fn apply(&mut self, key: Key, effect: Effect) {
+        // In a cluster, one command may name the keys of only one slot.
+        let is_batched = effect == Effect::Delete && self.cluster.is_none();
+        if effect != Effect::None && !(is_batched && self.deleted.0 == key.db) {
+            self.replicate_deletions();
+        }
         self.server.select(key.db);
-        apply_to(self.server, &Owned::new(key.name), effect, self.eviction);
+        let name = Owned::new(key.name);
+        if !is_batched {
+            apply_to(self.server, &name, effect, self.eviction);
+        } else if self.server.delete_unreplicated(&name) {
+            self.deleted.0 = key.db;
+            self.deleted.1.push(name);
+        }
     }
 }
 

@@ -107,15 +107,24 @@ impl Module for Guard {
         }));
     }
 
-    fn start(server: &Server) -> std::result::Result<(), String> {
-        let started = GUARD.lock().map_or(Ok(()), |mut guard| {
+    fn start() -> std::result::Result<(), String> {
+        let started = GUARD
+            .lock()
+            .map_or(Ok(()), |mut guard| policy::start(&mut guard));
+        started.map_err(|error| error.message().to_owned())
+    }
+
+    fn begin(server: &Server) {
+        if let Some(mut guard) = GUARD.lock() {
             guard.restart.take_proof(server);
-            if !server.databases_in_use().is_empty() {
+            let has_keys = !server.databases_in_use().is_empty();
+            if has_keys {
                 guard.begin_survey();
             }
-            policy::start(&mut guard)
-        });
-        started.map_err(|error| error.message().to_owned())
+            if has_keys || guard.cluster.is_some() || !guard.leads() {
+                guard.watch_keys(server);
+            }
+        }
     }
 
     fn unload() {

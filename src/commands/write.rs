@@ -56,6 +56,9 @@ fn store(
         )));
     }
     let now = guard.now();
+    if !tags.is_empty() {
+        guard.watch_keys(server);
+    }
     if options.lease.is_none() && options.lag.is_some() {
         guard.confirm_slot(server, write.key.name);
     }

@@ -13,8 +13,8 @@ use super::{
     time::{Ms, Now},
 };
 
-/// Entries and tags: a few milliseconds' worth before the reply, and one in each tick after it.
-const SWEPT_AT_ONCE: usize = 2000;
+/// Entries and tags: about a millisecond's worth before the reply, and in each tick after it.
+const SWEPT_AT_ONCE: usize = 1000;
 const SWEPT_PER_TICK: usize = 700;
 const ENDED_PER_STEP: usize = 200;
 

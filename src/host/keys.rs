@@ -124,6 +124,19 @@ impl Server {
         outcome.map(|()| existed)
     }
 
+    /// Deletes a key if it is a string, and says so. The caller must then `replicate_deletions`.
+    pub fn delete_unreplicated(&mut self, name: &Arg) -> bool {
+        let key = self.open(name);
+        matches!(key.exists(), Ok(true)) && {
+            key.delete_here();
+            true
+        }
+    }
+
+    pub fn replicate_deletions(&self, names: &[Owned]) {
+        self.replicate_deletion(&names.iter().map(Owned::raw).collect::<Vec<_>>());
+    }
+
     /// Replicates a write that changes nothing, so that `WAIT` covers all that came before.
     pub fn replicate_no_change(&self, name: &Arg) {
         self.replicate_overwrite(name, &[]);

@@ -103,6 +103,26 @@ pub fn unload<M: Module>() -> i32 {
     unloaded.unwrap_or(ERR)
 }
 
+impl Server {
+    /// From now on, also sends the key events of commands. Each `DEL`, `EXPIRE` and `SET … EX` of any
+    /// client then costs the server some 7% more, so this waits until it is needed. A plain `SET`
+    /// has no such event, but each entry is written with an expiry.
+    pub fn watch_keys<M: Module>(&self) {
+        self.subscribe::<M>(raw::REDISMODULE_NOTIFY_GENERIC);
+    }
+
+    fn subscribe<M: Module>(&self, classes: i32) {
+        // SAFETY: the context is live, and the callback has the type that the API names.
+        unsafe {
+            api!(RedisModule_SubscribeToKeyspaceEvents)(
+                self.context,
+                classes,
+                Some(on_key_event::<M>),
+            )
+        };
+    }
+}
+
 fn set_up<M: Module>(server: &Server, args: i32) -> Result<(), String> {
     let require = |holds: bool, cause| if holds { Ok(()) } else { Err(cause) };
     // SAFETY: the pointer was written by `Init`.
@@ -143,9 +163,11 @@ fn set_up<M: Module>(server: &Server, args: i32) -> Result<(), String> {
         config::register::<M>(server),
         "a guard.* setting is invalid, as logged above",
     )?;
-    M::start(server)?;
+    M::start()?;
 
     // Last, since Redis 7.0 does not take callbacks back from a module that fails to load.
+    server.subscribe::<M>(raw::REDISMODULE_NOTIFY_EVICTED | raw::REDISMODULE_NOTIFY_LOADED);
+    M::begin(server);
     // SAFETY: the context is the loading one, and each callback has the type that the API names.
     unsafe {
         let subscribe = |id| {
@@ -166,14 +188,6 @@ fn set_up<M: Module>(server: &Server, args: i32) -> Result<(), String> {
         subscribe(raw::REDISMODULE_EVENT_FLUSHDB);
         subscribe(raw::REDISMODULE_EVENT_PERSISTENCE);
         subscribe(raw::REDISMODULE_EVENT_SHUTDOWN);
-        // Not those of strings, which every `SET` would pay for. Each entry has an expiry.
-        api!(RedisModule_SubscribeToKeyspaceEvents)(
-            server.context,
-            raw::REDISMODULE_NOTIFY_EVICTED
-                | raw::REDISMODULE_NOTIFY_GENERIC
-                | raw::REDISMODULE_NOTIFY_LOADED,
-            Some(on_key_event::<M>),
-        );
         api!(RedisModule_RegisterInfoFunc)(server.context, Some(on_info::<M>));
         if server.flags().is_cluster() {
             // A server that is too old for this event refuses it, and has no such migrations.

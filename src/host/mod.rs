@@ -56,7 +56,9 @@ pub trait Module: 'static {
 
     fn load(server: &Server);
     /// The settings have their values. An error stops the load.
-    fn start(server: &Server) -> Result<(), String>;
+    fn start() -> Result<(), String>;
+    /// The load has succeeded.
+    fn begin(server: &Server);
     fn unload();
     /// `args` is what follows the command's name, and its subcommand.
     fn command(command: &Command<Self::Run>, server: &mut Server, args: &[Arg]);

@@ -12,7 +12,7 @@ use crate::{
         ids::is_of_release_0_1,
         purges::{Purge, Stamp, record},
     },
-    host::{Arg, KeyEvent, Server},
+    host::{Arg, KeyEvent, Server, ServerInfo},
 };
 
 /// What a load in progress has met.
@@ -32,6 +32,23 @@ impl Purging {
 }
 
 impl Guard {
+    /// Call before relying on the tag index or on records. Until then a lone primary spares other
+    /// clients the cost, and only `RESTORE` can bring it tags unseen.
+    #[inline]
+    pub(in crate::commands) fn watch_keys(&mut self, server: &Server) {
+        if !std::mem::replace(&mut self.purging.is_watching, true) {
+            server.watch_keys::<Self>();
+            let calls = ServerInfo::section(c"commandstats");
+            let has_run = |name| calls.field(&format!("cmdstat_{name}")).is_some();
+            if ["restore", "restore-asking", "config|resetstat"]
+                .into_iter()
+                .any(has_run)
+            {
+                self.begin_survey();
+            }
+        }
+    }
+
     #[inline]
     pub(in crate::commands) fn follow_key(
         &mut self,
@@ -98,7 +115,9 @@ impl Guard {
             // It has come with a slot, whose entries its node may not have swept.
             self.purging.records.disown(place);
             let now = self.now();
-            record.map(|(purge, _)| self.engine.adopt_purge(purge, now));
+            if let Some((purge, _)) = record {
+                self.engine.adopt_purge(purge, now);
+            }
         }
     }
 
@@ -120,6 +139,9 @@ impl Guard {
         for purge in self.restart.distrusted(server, load.has_entries) {
             let keys = &mut AnyKey::new(server, &self.engine, &self.cluster);
             _ = self.engine.purge(&purge, keys, now);
+        }
+        if self.engine.has_purges() || self.engine.totals().tag_members > 0 {
+            self.watch_keys(server);
         }
     }
 }

@@ -52,15 +52,17 @@ fn run(guard: &mut Guard, server: &mut Server, scope: Scope, is_soft: bool) -> R
     if !guard.leads() {
         return Err(Error("READONLY only a primary can purge".to_owned()));
     }
+    guard.watch_keys(server);
     let (db, now) = (server.db(), guard.now());
-    let keys = &mut AnyKey::new(server, &guard.engine, &guard.cluster);
+    let mut keys = AnyKey::new(server, &guard.engine, &guard.cluster);
     let purge = Purge { db, scope, is_soft };
-    let purged = (guard.engine.purge(&purge, keys, now)).map_err(|_| {
+    let purged = (guard.engine.purge(&purge, &mut keys, now)).map_err(|_| {
         Error(
             "BUSY too many purges are pending; send it again when the sweep has caught up"
                 .to_owned(),
         )
     })?;
+    drop(keys);
     guard.relay_purge(server, &purge, purged);
     let records = &mut guard.purging.records;
     match purged.pending {

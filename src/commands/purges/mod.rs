@@ -16,6 +16,7 @@ pub struct Purging {
     pub records: Records,
     sweep: Sweep,
     is_primary: bool,
+    is_watching: bool,
     load: Option<Load>,
 }
 
@@ -25,6 +26,7 @@ impl Purging {
             records: Records::default(),
             sweep: Sweep::default(),
             is_primary: server.flags().is_primary(),
+            is_watching: false,
             load: None,
         }
     }

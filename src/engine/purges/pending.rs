@@ -106,7 +106,7 @@ impl Pending {
         self.ids.insert(item.purge.clone(), id);
         self.queue.insert((item.way(), armed, id));
         self.lengths.add(item.purge.scope.prefix_len());
-        self.counter(&item).map(|count| *count += 1);
+        self.count(&item, 1);
         self.bytes += item.bytes();
         self.items.insert(id, item);
     }
@@ -117,7 +117,7 @@ impl Pending {
         self.ids.remove(&item.purge);
         self.queue.remove(&(item.way(), item.armed, id));
         self.lengths.remove(item.purge.scope.prefix_len());
-        self.counter(&item).map(|count| *count -= 1);
+        self.count(&item, -1);
         self.bytes -= item.bytes();
         Some((item.purge, item.stamp))
     }
@@ -201,11 +201,12 @@ impl Pending {
         })
     }
 
-    fn counter(&mut self, item: &Item) -> Option<&mut usize> {
-        match item.purge.scope {
-            Scope::Prefix(_) => None,
-            Scope::Tags(_) | Scope::Tagged => Some(&mut self.by_tags),
-            Scope::Restored => Some(&mut self.restored),
-        }
+    fn count(&mut self, item: &Item, change: isize) {
+        let count = match item.purge.scope {
+            Scope::Prefix(_) => return,
+            Scope::Tags(_) | Scope::Tagged => &mut self.by_tags,
+            Scope::Restored => &mut self.restored,
+        };
+        *count = count.wrapping_add_signed(change);
     }
 }
