@@ -112,3 +112,21 @@ pub(super) fn renew(shared: Arc<Shared>, leases: &[Lease], hold: Option<Duration
         }
     })
 }
+
+#[cfg(test)]
+mod tests {
+    use super::Lease;
+    use crate::{Client, Target};
+
+    #[tokio::test]
+    async fn a_lease_that_comes_twice_has_one_owner() {
+        let server = guard_testkit::Server::start();
+        let client = Client::builder(Target::new(server.url()).unwrap()).connect_lazily();
+        let shared = client.unwrap().core.shared;
+        let lease = || Lease::new(&shared, b"k", b"token".into());
+        let first = lease();
+        assert!(first.is_some() && lease().is_none());
+        drop(first);
+        assert!(crate::lock(&shared.leases).is_empty());
+    }
+}

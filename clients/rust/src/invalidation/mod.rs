@@ -114,12 +114,10 @@ impl Invalidations {
     async fn purge_everywhere(&self, purge: &Purge) -> Result<()> {
         let add = |backlog: &mut Backlog, max| backlog.add_purge(purge, max);
         // Entries may be rebuilt from a key that is still owed, so this must follow it again.
-        for backlog in lock(&self.books)
-            .owed
-            .values_mut()
-            .filter(|owed| !owed.keys.is_empty())
-        {
-            add(backlog, self.max_bytes);
+        for owed in lock(&self.books).owed.values_mut() {
+            if !owed.keys.is_empty() {
+                add(owed, self.max_bytes);
+            }
         }
         let round = async || {
             let send = async |link: Arc<Link>| match link.purge(purge).await {
@@ -177,35 +175,31 @@ impl Invalidations {
 
     /// Whether the cache may be read for this key: nothing owed covers it, or it is now deleted.
     pub async fn settle(&self, key: &[u8]) -> bool {
-        let (mut covered, mut tags_owed) = (false, false);
+        let (mut named, mut under_prefix, mut tags_owed) = (false, false, false);
         {
             let (books, own) = (lock(&self.books), self.router.term_of(key));
-            let resending = books
-                .resending
-                .iter()
-                .map(|(term, backlog)| (term, backlog));
-            for (term, backlog) in books.owed.iter().chain(resending) {
-                covered |= backlog.keys.contains(key);
+            let resending = books.resending.iter().map(|(term, owed)| (term, owed));
+            for (term, owed) in books.owed.iter().chain(resending) {
+                named |= owed.keys.contains(key);
                 // A purge that one primary missed says nothing about the others' keys.
                 if *term == own || self.router.link_in(term).is_none() {
-                    covered |= backlog.has_prefix_of(key);
-                    tags_owed |= backlog.has_tags();
+                    under_prefix |= owed.has_prefix_of(key);
+                    tags_owed |= owed.has_tags();
                 }
             }
         }
-        if tags_owed && !covered {
-            let explained = self.router.query(key, cmd("GUARD.EXPLAIN").arg(key)).await;
-            covered = !matches!(
-                explained.and_then(|fields: Fields| fields.get("tags")),
-                Ok(0_u64)
-            );
+        let is_spared = async || {
+            let entry: Fields = self
+                .router
+                .query(key, cmd("GUARD.EXPLAIN").arg(key))
+                .await?;
+            let is_plain = entry.get::<String>("state")? == "plain";
+            Ok::<_, Error>(is_plain || (!under_prefix && entry.get::<u64>("tags")? == 0))
+        };
+        if !named && (!(under_prefix || tags_owed) || is_spared().await.unwrap_or(false)) {
+            return true;
         }
-        !covered
-            || self
-                .delete(key)
-                .await
-                .1
-                .map_or_else(|cause| is_final(&cause), |()| true)
+        self.delete(key).await.1.err().is_none_or(|e| is_final(&e))
     }
 
     pub async fn drained(&self) {

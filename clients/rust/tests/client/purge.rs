@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 
 use guard_client::{BoxError, Client, LocalTier, Purge, Tagged, Warmed};
-use guard_testkit::{Cluster, Server};
+use guard_testkit::{Cluster, Server, wait_until};
 
 use crate::invalidation::{accept_invalidations, assert_pending, refuse_invalidations};
 use crate::support::*;
@@ -170,4 +170,52 @@ async fn a_purge_goes_twice_to_every_primary_of_a_cluster() {
     let outcomes = Purge::tagged().send(&target(&cluster.nodes[0])).await;
     assert!(outcomes.unwrap().iter().all(|(_, outcome)| outcome.is_ok()));
     each_got("tagged");
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_read_under_a_pending_purge_deletes_its_entry_but_never_a_plain_string() {
+    let server = Server::with_config("user app on >s3cret ~* +@all -guard.purge");
+    let client = connect(builder_of(
+        target(&server).username("app").password("s3cret"),
+    ))
+    .await;
+    server.ok("GUARD.SETJ k:entry 1");
+    server.ok("SET k:plain 1");
+    assert_pending(client.purge(Purge::prefix("k:")).await);
+    let found = Origin::new(2).batch(&client, &["k:entry", "k:plain"]).await;
+    assert_eq!(found, rows(&[("k:entry", 2), ("k:plain", 1)]));
+
+    server.ok("ACL SETUSER app +guard.purge");
+    accept_invalidations(&server, &client).await;
+    assert_eq!(left(&server, &["k:entry", "k:plain"]), ["k:plain"]);
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_purge_reaches_a_new_primary_that_is_importing_its_first_slot() {
+    let mut cluster = Cluster::start();
+    let purger = client(&cluster.nodes[0]).await;
+    let (slot, new) = (
+        cluster.slot("k"),
+        Server::with_config("cluster-enabled yes"),
+    );
+    let known = &cluster.nodes[0];
+    let bus = known.run("CONFIG GET cluster-port")["cluster-port"].to_string();
+    new.ok(format!("CLUSTER MEET 127.0.0.1 {} {bus}", known.port()));
+    cluster.nodes.push(new);
+    wait_until("the nodes to know each other", || {
+        let has_joined = |node: &Server| {
+            let nodes = node.run("CLUSTER NODES").to_string();
+            nodes.matches("master").count() == 4
+                && node.run("CLUSTER INFO").info("cluster_state").as_deref() == Some("ok")
+        };
+        cluster.nodes.iter().all(has_joined)
+    });
+    cluster.begin_move(slot, 3);
+
+    let (reader, origin) = (client(&cluster.nodes[0]).await.tags(["t"]), Origin::new(1));
+    origin.expect(&reader, "k", 1).await;
+    assert_eq!(cluster.nodes[3].run("DBSIZE"), "1");
+    origin.write(2);
+    purger.purge(Purge::tags(["t"])).await.unwrap();
+    origin.expect(&reader, "k", 2).await;
 }
