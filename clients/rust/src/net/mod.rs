@@ -4,6 +4,7 @@
 //! The driver's Cluster client is not used, since one hung node stalls the keys of all the others,
 //! nor its Sentinel client, which needs more permissions. `tests/client/driver.rs` shows both.
 
+mod cork;
 mod link;
 mod router;
 mod session;

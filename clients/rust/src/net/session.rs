@@ -10,6 +10,7 @@ use redis::aio::MultiplexedConnection;
 use redis::{AsyncConnectionConfig, Cmd, FromRedisValue, RedisError, RedisResult, Value, cmd};
 use tokio::sync::SetOnce;
 
+use super::cork::Cork;
 use super::link::silence;
 use super::{Common, Term};
 use crate::local::Tracking;
@@ -23,6 +24,7 @@ pub(crate) struct Session {
     /// Starts the task that listens here.
     pub listener: Once,
     shared: MultiplexedConnection,
+    cork: Cork,
     replies: AtomicU64,
     common: Arc<Common>,
     ending: SetOnce<Ending>,
@@ -49,6 +51,7 @@ impl Session {
             term: known.address().into(),
             tracking,
             listener: Once::new(),
+            cork: Cork::new(),
             replies: AtomicU64::new(0),
             common: common.clone(),
             ending: SetOnce::new(),
@@ -138,10 +141,10 @@ impl Session {
     /// silence must span two timers, so that a pause of this process is none either.
     async fn receive<T: FromRedisValue>(
         &self,
-        mut reply: Pin<&mut impl Future<Output = RedisResult<Value>>>,
+        reply: Pin<&mut impl Future<Output = RedisResult<Value>>>,
     ) -> Result<T> {
         let (limit, mut seen) = (self.common.timeout, self.replies.load(Relaxed));
-        let mut was_silent = false;
+        let (mut reply, mut was_silent) = (self.cork.send(reply), false);
         let reply = loop {
             if let Ok(reply) = tokio::time::timeout(limit / 2, &mut reply).await {
                 break reply;
