@@ -4,6 +4,7 @@
 root := $(abspath ../..)
 export PATH := $(shell $(root)/scripts/need --bin):$(PATH)
 export GUARD_MODULE ?= $(root)/target/release/libredis_guard.so
+export GUARD_CONFORMANCE ?= $(root)/target/debug/guard-conformance
 GUARD_SERVER ?= $(shell $(root)/scripts/server-path)
 
 # Short-lived JVMs finish sooner without the optimizing compiler.
@@ -14,7 +15,7 @@ BOOT_VERSIONS ?= 3.5.16 4.2.0
 BOOT_4_LIBRARIES := -Dredisson.version=4.8.0 -Dkotlin.compiler.version=2.4.21
 boot_tests := $(addprefix test-,$(BOOT_VERSIONS))
 
-.PHONY: install example test $(boot_tests) lint format tools
+.PHONY: install example test $(boot_tests) lint format tools suite
 
 install: tools ## Put the starter in the local Maven repository
 	$(mvn) --quiet install
@@ -27,7 +28,7 @@ example: install ## Run the example service on port 8080, with its own Redis and
 test: $(boot_tests) ## Test the installed starter on each Spring Boot, with Lettuce, Jedis and Redisson
 
 # The example is built outside the checkout, so it can only use what was installed.
-$(boot_tests): test-%: install
+$(boot_tests): test-%: install suite
 	$(root)/scripts/need faketime
 	copy=$$(mktemp -d) && trap 'rm -rf "$$copy"' EXIT && cp -R example/pom.xml example/src "$$copy" && \
 	$(mvn) --quiet --file "$$copy" -Dspring-boot.version=$* package && \
@@ -43,6 +44,9 @@ lint: install ## Check layout and style; every compile has -Xlint -Werror
 
 format: tools ## Fix the layout
 	$(mvn) --quiet --non-recursive spotless:apply
+
+suite:
+	cargo build --locked --manifest-path $(root)/Cargo.toml --package guard-conformance
 
 tools:
 	@$(root)/scripts/need java maven

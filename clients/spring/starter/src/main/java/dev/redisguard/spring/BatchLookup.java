@@ -1,17 +1,21 @@
 package dev.redisguard.spring;
 
-import dev.redisguard.spring.GuardUnavailableException.Reason;
 import dev.redisguard.spring.client.Keyspace;
 import dev.redisguard.spring.client.Lease;
 import dev.redisguard.spring.client.Read;
+import dev.redisguard.spring.client.Terms;
 import java.lang.reflect.Type;
+import java.util.ArrayList;
 import java.util.Collection;
 import java.util.HashMap;
 import java.util.LinkedHashMap;
 import java.util.LinkedHashSet;
 import java.util.List;
 import java.util.Map;
+import java.util.Optional;
 import java.util.Set;
+import java.util.concurrent.CompletableFuture;
+import java.util.concurrent.atomic.AtomicInteger;
 import java.util.function.Function;
 import org.springframework.cache.Cache.ValueWrapper;
 import org.springframework.util.Assert;
@@ -26,6 +30,7 @@ final class BatchLookup<K> {
     private final Function<Set<K>, ? extends Map<K, ?>> loader;
     private final Map<String, K> wanted = new LinkedHashMap<>();
     private final Map<String, Lookup> lookups = new HashMap<>();
+    private final Map<String, CompletableFuture<Read>> waits = new HashMap<>();
     private final Map<String, Object> found = new HashMap<>();
 
     BatchLookup(GuardCache cache, Call call, Type type, Function<Set<K>, ? extends Map<K, ?>> loader) {
@@ -53,42 +58,73 @@ final class BatchLookup<K> {
     }
 
     private void readUntilDone() {
-        Long deadline = null;
-        Map<String, Read> awaited = Map.of();
+        long began = System.nanoTime();
+        Terms terms = null;
         while (!wanted.isEmpty()) {
-            long began = System.nanoTime();
-            Map<String, Read> reads = read(awaited);
-            awaited = Map.of();
-            if (!settle(reads) && !wanted.isEmpty()) {
-                deadline = deadline != null
-                        ? deadline
-                        : began + keyspace.settings().maxWait().toNanos();
-                String key = wanted.keySet().iterator().next();
-                Lookup lookup = lookups.get(key);
-                awaited = Map.of(key, lookup.join(lookup.await(reads.get(key), began, deadline)));
+            List<String> refused = settle(read());
+            if (!refused.isEmpty()) {
+                long deadline =
+                        System.nanoTime() + keyspace.settings().maxWait().toNanos();
+                terms = terms != null ? terms : new Terms(call.depth(), began, deadline);
+                keyspace.awaitAll(refused, terms)
+                        .forEach((key, wait) -> waits.put(key, lookups.get(key).own(wait)));
+            }
+            if (!wanted.isEmpty() && waits.size() == wanted.size()) {
+                lookups.get(wanted.keySet().iterator().next()).join(nextWork());
             }
         }
     }
 
-    private Map<String, Read> read(Map<String, Read> awaited) {
-        List<String> unread = wanted.keySet().stream()
-                .filter(key -> !awaited.containsKey(key) && !lookups.get(key).mustBypass())
-                .toList();
-        Map<String, Read> reads = keyspace.readAll(unread);
+    /** Completes when all waits have ended, or one has ended in anything but a plain answer. */
+    private CompletableFuture<Object> nextWork() {
+        CompletableFuture<Object> work = new CompletableFuture<>();
+        AtomicInteger left = new AtomicInteger(waits.size());
+        waits.values()
+                .forEach(wait -> wait.whenComplete((read, failure) -> {
+                    if (left.decrementAndGet() == 0 || read == null || !read.answered() || read.lease() != null) {
+                        work.complete(null);
+                    }
+                }));
+        return work;
+    }
+
+    /** Reads the keys that are not awaited, and takes what the waits have brought. */
+    private Map<String, Read> read() {
+        Map<String, Read> reads = new HashMap<>();
+        List<String> unread = new ArrayList<>();
+        for (String key : wanted.keySet()) {
+            Lookup lookup = lookups.get(key);
+            if (!waits.containsKey(key) && lookup.mustBypass()) {
+                reads.put(key, Read.UNGUARDED);
+            } else if (!waits.containsKey(key)) {
+                unread.add(key);
+            } else if (waits.get(key).isDone()) {
+                Read read = lookup.join(waits.remove(key));
+                reads.put(key, read.isDown() ? read : lookup.unlessRefused(read));
+            }
+        }
+        reads.putAll(keyspace.readAll(unread, call.depth()));
+        List<String> down =
+                reads.keySet().stream().filter(key -> reads.get(key).isDown()).toList();
+        if (!down.isEmpty()) {
+            reads.putAll(keyspace.claim(down));
+        }
         reads.forEach((key, read) -> call.own(key, read.lease()));
-        reads.putAll(awaited);
-        wanted.keySet().forEach(key -> reads.putIfAbsent(key, Read.UNGUARDED));
+        down.stream()
+                .filter(key -> reads.get(key).isDown())
+                .forEach(key -> lookups.get(key).unlessRefused(reads.get(key)));
         return reads;
     }
 
-    /** Takes the answers and loads what falls to us. True if the remaining keys should be read again at once. */
-    private boolean settle(Map<String, Read> reads) {
+    /** Takes the answers and loads what falls to us. Returns the keys to wait for. */
+    private List<String> settle(Map<String, Read> reads) {
         Map<String, K> missing = new LinkedHashMap<>();
         Map<String, K> stale = new LinkedHashMap<>();
-        boolean discarded = false;
-        for (String key : List.copyOf(wanted.keySet())) {
+        List<String> refused = new ArrayList<>();
+        for (String key : wanted.keySet().stream().filter(reads::containsKey).toList()) {
             Read read = reads.get(key);
-            if (read.refusal() != null && !read.isDown() && lookups.get(key).shouldWait(read)) {
+            if (read.refusal() != null && lookups.get(key).shouldWait(read.refusal())) {
+                refused.add(key);
                 continue;
             }
             try {
@@ -103,31 +139,16 @@ final class BatchLookup<K> {
                     stale.put(key, id);
                 }
             } catch (Lookup.Discarded undecodable) {
-                discarded = true;
+                // It is read again.
             }
         }
         if (!stale.isEmpty()) {
             cache.refresh(call, stale.keySet(), refresh -> load(refresh, stale));
         }
         if (!missing.isEmpty()) {
-            loadWithinCap(missing, reads);
+            found.putAll(load(call, missing));
         }
-        return discarded || !missing.isEmpty();
-    }
-
-    private void loadWithinCap(Map<String, K> missing, Map<String, Read> reads) {
-        String down = missing.keySet().stream()
-                .filter(key -> reads.get(key).isDown())
-                .findAny()
-                .orElse(null);
-        if (down != null) {
-            Lease permit = keyspace.outageLease();
-            if (permit == null) {
-                throw lookups.get(down).unavailable(Reason.OUTAGE);
-            }
-            call.own(down, permit);
-        }
-        found.putAll(load(call, missing));
+        return refused;
     }
 
     private Map<String, Object> load(Call owner, Map<String, K> ids) {
@@ -137,6 +158,8 @@ final class BatchLookup<K> {
         ids.forEach((key, id) -> {
             values.put(key, loaded.get(id));
             lookups.get(key).ownedBy(owner).fill(loaded.get(id));
+            // A null that is not cached must not be held while the batch waits for another.
+            Optional.ofNullable(owner.disown(key)).ifPresent(Lease::release);
         });
         return values;
     }

@@ -1,11 +1,13 @@
 package dev.redisguard.spring;
 
+import dev.redisguard.spring.client.Invalidation;
 import java.lang.reflect.Type;
+import java.util.List;
 import java.util.concurrent.Callable;
 import java.util.concurrent.CompletableFuture;
-import java.util.function.Consumer;
 import java.util.function.Supplier;
 import org.springframework.cache.Cache;
+import org.springframework.cache.Cache.ValueWrapper;
 
 /**
  * A cache as one annotation of one invocation sees it. That is what the {@link Cache} interface alone cannot know: who
@@ -92,38 +94,35 @@ final class BoundCache implements Cache {
 
     @Override
     public void evict(Object id) {
-        String key = key(id).name();
-        region.change(call, changes -> changes.evict(key));
+        region.writer(call).invalidate(region.evicting(id, false));
     }
 
     @Override
     public boolean evictIfPresent(Object id) {
-        String key = key(id).name();
-        invalidateEarly(key, changes -> changes.evict(key));
+        invalidateEarly(key(id).name(), region.evicting(id, false));
         return false;
     }
 
     @Override
     public void clear() {
-        region.change(call, Changes::clear);
+        region.writer(call).invalidate(region.purging("", false));
     }
 
     @Override
     public boolean invalidate() {
-        invalidateEarly(cache.getName(), Changes::clear);
+        invalidateEarly(cache.getName(), region.purging("", false));
         return false;
     }
 
-    private void invalidateEarly(String subject, Consumer<Changes> invalidation) {
+    private void invalidateEarly(String subject, List<Invalidation> invalidations) {
         call.repeatAtClose(subject, () -> {
             try {
-                region.change(call, invalidation);
+                region.writer(call).invalidate(invalidations);
             } catch (GuardException failure) {
                 call.errorHandler.handleCacheEvictError(failure, cache, subject);
             }
         });
-        region.changeNowAndAtCommit(call, invalidation);
-        call.renewTicket(cache);
+        region.writer(call).invalidateNowAndAtCommit(invalidations);
     }
 
     private Lookup lookup(Object id) {

@@ -24,8 +24,8 @@ import org.springframework.util.ReflectionUtils;
 /** What the application's annotated methods declare. */
 final class CachedMethods {
 
-    /** One annotation's use of one cache. The type is null for an eviction. */
-    record Use(String cache, CacheOperation operation, Type type) {}
+    /** One annotation's use of one cache. The type is null for an eviction. Tags and purges need Guard. */
+    record Use(String cache, CacheOperation operation, Type type, boolean needsGuard) {}
 
     private CachedMethods() {}
 
@@ -84,7 +84,12 @@ final class CachedMethods {
                     Collection<CacheOperation> operations = source.getCacheOperations(method, type);
                     for (CacheOperation operation : operations == null ? List.<CacheOperation>of() : operations) {
                         Type value = operation instanceof CacheEvictOperation ? null : valueType(method, type);
-                        operation.getCacheNames().forEach(cache -> uses.add(new Use(cache, operation, value)));
+                        boolean needsGuard = value == null
+                                ? PurgeOperations.Step.of(operation) != null
+                                : TagExpressions.of(method, type).expression() != null;
+                        operation
+                                .getCacheNames()
+                                .forEach(cache -> uses.add(new Use(cache, operation, value, needsGuard)));
                     }
                 },
                 ReflectionUtils.USER_DECLARED_METHODS);

@@ -2,9 +2,10 @@ package dev.redisguard.spring;
 
 import dev.redisguard.spring.Endings.Ending;
 import dev.redisguard.spring.client.Lease;
-import dev.redisguard.spring.client.Writes;
+import java.util.ArrayList;
 import java.util.HashMap;
 import java.util.HashSet;
+import java.util.List;
 import java.util.Map;
 import java.util.Set;
 import java.util.concurrent.CompletableFuture;
@@ -35,12 +36,16 @@ final class Call {
     private final Function<Throwable, Ending> endings;
     private final Map<String, Lease> leases = new HashMap<>();
     private final Set<Lease> inherited = new HashSet<>();
-    private final Map<GuardCache, Long> tickets = new HashMap<>();
+    private final Set<GuardCache> written = new HashSet<>();
     private final Map<String, Runnable> repeats = new HashMap<>();
-    private Future<?> waiting;
+    private final List<Future<?>> waits = new ArrayList<>(0);
     private boolean closed;
+    private Long writingSince;
+    private Changes gathered;
+    private volatile Tags tags = Tags.NONE;
     private volatile Consumer<Runnable> invalidationObserver = invalidation -> {};
     private volatile Executor workers = Runnable::run;
+    private volatile Executor loaders;
     private volatile boolean loaded;
     private volatile boolean distrusted;
     private volatile boolean sync;
@@ -110,14 +115,16 @@ final class Call {
             }
             closed = true;
         }
-        if (waiting != null) {
-            waiting.cancel(false);
-        }
+        waits.forEach(wait -> wait.cancel(false));
         if (!leases.isEmpty()) {
             Ending ending = !loaded ? Ending.ABANDONED : failure == null ? Ending.ANSWER : endings.apply(failure);
             workers.execute(() -> leases.values().forEach(lease -> end(lease, ending)));
         }
-        repeats.values().forEach(Runnable::run);
+        try {
+            sendGathered();
+        } finally {
+            repeats.values().forEach(Runnable::run);
+        }
     }
 
     /** Takes charge of a lease, if there is one. */
@@ -127,6 +134,9 @@ final class Call {
         }
         Lease unwanted;
         synchronized (this) {
+            if (!closed && leases.get(key) == lease) {
+                return;
+            }
             unwanted = closed ? lease : leases.put(key, lease);
         }
         if (unwanted != null) {
@@ -151,6 +161,16 @@ final class Call {
         workers = executor;
     }
 
+    /** Says where an asynchronous call's method starts after a miss. */
+    Call loadingOn(Executor executor) {
+        loaders = executor;
+        return this;
+    }
+
+    Executor loaders() {
+        return loaders;
+    }
+
     /** The same result, on a thread that may store it before the caller sees it. */
     <T> CompletableFuture<T> onWorker(CompletableFuture<T> result) {
         return result.isDone() || !hasWorkLeft() ? result : result.whenCompleteAsync((value, failure) -> {}, workers);
@@ -159,8 +179,8 @@ final class Call {
     /** Makes a wait end with the call. */
     void waitsFor(Future<?> future) {
         synchronized (this) {
-            waiting = future;
             if (!closed) {
+                waits.add(future);
                 return;
             }
         }
@@ -176,29 +196,63 @@ final class Call {
         return !leases.isEmpty();
     }
 
+    /** Inside how many loaders the call is. */
+    int depth() {
+        int depth = 0;
+        for (Call call = parent; call != null; call = call.parent) {
+            depth += call.isLoading() ? 1 : 0;
+        }
+        return depth;
+    }
+
     /** Whether waiting for this key would be waiting for ourselves. */
     boolean isWithinLoadOf(String key, boolean redisIsDown) {
         return !redisIsDown && transaction != null && transaction.hasLoaded(key)
                 || anyParent(call -> !call.closed && call.leases.containsKey(key));
     }
 
-    /** Declares that the call will put or evict in a cache. */
-    synchronized void willWrite(GuardCache cache, long ticket) {
-        tickets.merge(cache, ticket, Math::min);
+    /** Declares that the call will put or evict in a cache, or in any if that is null. */
+    synchronized void willWrite(GuardCache cache) {
+        written.add(cache);
+        writingSince = System.nanoTime();
     }
 
-    synchronized long ticket(GuardCache cache) {
-        return tickets.getOrDefault(cache, Writes.NO_TICKET);
+    /** When the write to the origin began that a put follows, or null if it follows none. */
+    synchronized Long writingSince() {
+        return writingSince == null && transaction != null ? Long.valueOf(System.nanoTime()) : writingSince;
     }
 
-    /** Keeps the call's own early eviction from looking like a race to its put. */
-    void renewTicket(GuardCache cache) {
-        if (ticket(cache) != Writes.NO_TICKET) {
-            long ticket = cache.keyspace().writes().ticket();
-            synchronized (this) {
-                tickets.put(cache, ticket);
-            }
+    /** Holds the call's writes back until {@link #sendGathered}. */
+    synchronized void gatherIn(Changes changes) {
+        gathered = changes;
+    }
+
+    /** False if the change must be sent by itself. */
+    synchronized boolean gather(Consumer<Changes> change) {
+        if (gathered != null) {
+            change.accept(gathered);
         }
+        return gathered != null;
+    }
+
+    void sendGathered() {
+        Changes changes;
+        synchronized (this) {
+            changes = gathered;
+            gathered = null;
+        }
+        if (changes != null) {
+            changes.apply();
+        }
+    }
+
+    Call tagging(Tags tags) {
+        this.tags = tags;
+        return this;
+    }
+
+    Tags tags() {
+        return tags;
     }
 
     /** Has an eviction that came before the method run again after it, as a reader may have reloaded the old row. */
@@ -240,6 +294,10 @@ final class Call {
         waitTaker = taker;
     }
 
+    boolean handsOverWaits() {
+        return waitTaker != null;
+    }
+
     boolean handsOverWait(Lookup lookup) {
         Consumer<Lookup> taker = waitTaker;
         if (taker != null) {
@@ -259,12 +317,12 @@ final class Call {
 
     /** Whether the end of the method leads to a fill, a put or an eviction. */
     synchronized boolean hasWorkLeft() {
-        return !tickets.isEmpty() || !leases.isEmpty();
+        return !written.isEmpty() || !leases.isEmpty();
     }
 
     /** Whether an enclosing method is midway through a change that it has yet to evict or put. */
     boolean isWithinWriteOf(GuardCache cache) {
-        return anyParent(call -> call.tickets.containsKey(cache));
+        return anyParent(call -> call.written.contains(cache) || call.written.contains(null));
     }
 
     /** One answer that is not stored may be its caller's alone. A second in a row is likely to be everyone's. */
@@ -276,6 +334,10 @@ final class Call {
         } else {
             lease.release();
         }
+    }
+
+    private synchronized boolean isLoading() {
+        return !closed && !leases.isEmpty();
     }
 
     private boolean anyParent(Predicate<Call> test) {

@@ -1,118 +1,94 @@
 package dev.redisguard.spring;
 
 import dev.redisguard.spring.client.Entry;
-import dev.redisguard.spring.client.Writes;
+import dev.redisguard.spring.client.Invalidation;
+import dev.redisguard.spring.client.Invalidations;
 import java.lang.reflect.Type;
-import java.util.ArrayList;
-import java.util.HashSet;
+import java.util.HashMap;
 import java.util.LinkedHashMap;
+import java.util.LinkedHashSet;
 import java.util.List;
 import java.util.Map;
 import java.util.Set;
+import java.util.stream.Stream;
 import org.springframework.cache.Cache.ValueWrapper;
-import org.springframework.cache.interceptor.CacheErrorHandler;
 import org.springframework.cache.support.NullValue;
 import org.springframework.cache.support.SimpleValueWrapper;
 
-/** Puts and evictions in one cache, to be sent together. The last change of a key counts. */
+/** Puts, evictions and purges, to be sent together. The last change of a key counts. */
 final class Changes {
 
-    private record Put(Key key, Object value, Type type, long ticket) {}
+    /**
+     * The value is encoded late, because a flush may yet change it, as it does a JPA entity's version.
+     *
+     * @param since when the write to the origin began, or null if the value follows none
+     */
+    record Put(Region region, Key key, Object value, Type type, Tags tags, Long since) {
 
-    private final GuardCache cache;
-    private final String prefix;
-    private final CacheErrorHandler errorHandler;
-    private final Map<String, Put> puts = new LinkedHashMap<>();
-    private final Set<String> evictions = new HashSet<>();
-    private final Set<String> softEvictions = new HashSet<>();
-    private boolean cleared;
-
-    /** Without an error handler, failures are thrown. */
-    Changes(Region region, CacheErrorHandler errorHandler) {
-        this.cache = region.cache();
-        this.prefix = region.prefix();
-        this.errorHandler = errorHandler;
-    }
-
-    /** The value is encoded late, because a flush may yet change it, as it does a JPA entity's version. */
-    void put(Key key, Object value, Type type, long ticket) {
-        evictions.remove(key.name());
-        softEvictions.remove(key.name());
-        puts.put(key.name(), new Put(key, value, type, ticket));
-    }
-
-    void evict(String key) {
-        puts.remove(key);
-        evictions.add(key);
-    }
-
-    void softEvict(String key) {
-        if (puts.containsKey(key)) {
-            evict(key);
-        } else {
-            softEvictions.add(key);
+        Invalidation eviction() {
+            return region.eviction(key.name(), false);
         }
     }
 
-    void clear() {
-        cleared = true;
-        evictInsteadOfPuts();
+    private final Invalidations invalidations;
+    private final Map<String, Put> puts = new LinkedHashMap<>();
+    private final Map<String, Invalidation> evictions = new HashMap<>();
+    private final Set<Invalidation> purges = new LinkedHashSet<>();
+
+    Changes(Invalidations invalidations) {
+        this.invalidations = invalidations;
+    }
+
+    void put(Put put) {
+        evictions.remove(put.key.name());
+        puts.put(put.key.name(), put);
+    }
+
+    void add(Invalidation invalidation) {
+        if (invalidation.isPurge()) {
+            purges.add(invalidation);
+            return;
+        }
+        Put replaced = puts.remove(invalidation.subject());
+        evictions.merge(
+                invalidation.subject(),
+                replaced == null ? invalidation : replaced.eviction(),
+                (earlier, later) -> earlier.soft() ? later : earlier);
     }
 
     void evictInsteadOfPuts() {
-        evictions.addAll(puts.keySet());
-        puts.clear();
+        List.copyOf(puts.values()).forEach(put -> add(put.eviction()));
     }
 
     ValueWrapper pendingPut(String key) {
         Put put = puts.get(key);
-        return put == null ? null : new SimpleValueWrapper(put.value instanceof NullValue ? null : put.value);
+        return put == null || isPurged(key)
+                ? null
+                : new SimpleValueWrapper(put.value instanceof NullValue ? null : put.value);
     }
 
     boolean covers(String key) {
-        return cleared && key.startsWith(prefix)
-                || puts.containsKey(key)
-                || evictions.contains(key)
-                || softEvictions.contains(key);
+        return puts.containsKey(key) || evictions.containsKey(key) || isPurged(key);
     }
 
     /** Tries every change, even after one has failed. */
     void apply() {
-        Writes writes = cache.keyspace().writes();
-        List<RuntimeException> failures = new ArrayList<>(0);
-        if (cleared) {
-            attempt(() -> writes.clear(prefix), failures);
-        }
-        puts.values().forEach(put -> attempt(() -> putOrEvict(writes, put), failures));
-        if (!evictions.isEmpty()) {
-            attempt(() -> writes.evict(prefix, evictions, false), failures);
-        }
-        if (!softEvictions.isEmpty()) {
-            attempt(() -> writes.evict(prefix, softEvictions, true), failures);
-        }
-        if (failures.isEmpty()) {
-            return;
-        }
-        if (errorHandler == null) {
-            throw failures.get(0);
-        }
-        errorHandler.handleCacheEvictError(failures.get(0), cache, "(after a commit)");
-    }
-
-    private void putOrEvict(Writes writes, Put put) {
-        Entry entry = cache.entries().toStore(put.key, put.value, put.type);
-        if (entry == null) {
-            evictions.add(put.key.name());
-        } else {
-            writes.put(prefix, put.key.name(), entry, put.ticket);
-        }
-    }
-
-    private static void attempt(Runnable write, List<RuntimeException> failures) {
         try {
-            write.run();
-        } catch (GuardException failure) {
-            failures.add(failure);
+            for (Put put : List.copyOf(puts.values())) {
+                GuardCache cache = put.region.cache();
+                Entry entry = cache.entries().toStore(put.key, put.value, put.type, put.tags);
+                if (entry != null && cache.keyspace().put(put.eviction(), entry, put.since)) {
+                    puts.remove(put.key.name());
+                }
+            }
+        } finally {
+            evictInsteadOfPuts();
+            invalidations.send(
+                    Stream.concat(evictions.values().stream(), purges.stream()).toList());
         }
+    }
+
+    private boolean isPurged(String key) {
+        return !purges.isEmpty() && purges.stream().anyMatch(purge -> purge.mayCover(key));
     }
 }

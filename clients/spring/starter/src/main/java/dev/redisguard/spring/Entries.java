@@ -9,10 +9,13 @@ import dev.redisguard.spring.values.Values;
 import java.io.IOException;
 import java.lang.reflect.Type;
 import java.time.Duration;
+import java.util.Set;
 import org.springframework.cache.support.NullValue;
 
 /** Makes one cache's entries from what its methods return. */
 final class Entries {
+
+    private static final int MAX_TAGS = 1000;
 
     private final Values values;
     private final Lifetimes lifetimes;
@@ -41,21 +44,21 @@ final class Entries {
     }
 
     /** Null if the value is not to be cached. */
-    Entry toStore(Key key, Object value, Type type) {
-        if (value == null || value instanceof NullValue) {
-            return allowsNull ? lifetimes.marker(key.id()) : null;
+    Entry toStore(Key key, Object result, Type type, Tags source) {
+        Object value = result instanceof NullValue ? null : result;
+        Set<String> tags = value == null && !allowsNull ? null : tags(key, value, source);
+        if (tags == null || value == null) {
+            return tags == null ? null : lifetimes.marker(key.id(), tags);
         }
         try {
-            Entry entry = lifetimes.entry(key.id(), value, values.encode(value, type));
+            Entry entry = lifetimes.entry(key.id(), value, values.encode(value, type), tags);
             unstorableKeys.invalidate(key.name());
             return entry;
         } catch (IOException refusal) {
-            counters.add(Event.UNSTORABLE);
-            unstorableKeys.put(key.name(), true);
             String problem = "does not store a " + value.getClass().getTypeName() + " with the codec " + values + ": "
                     + refusal.getMessage() + ". Its callers get it uncached."
                     + (values.toString().equals("graph") ? "" : " The codec graph may store it.");
-            warnings.once(problem, problem, refusal);
+            refuse(key, problem, refusal);
             return null;
         }
     }
@@ -68,5 +71,31 @@ final class Entries {
     @Override
     public String toString() {
         return lifetimes + ", codec " + values + (allowsNull ? "" : ", nulls not cached");
+    }
+
+    /** Null unless the entry can have them all: a purge would miss it. */
+    private Set<String> tags(Key key, Object value, Tags source) {
+        try {
+            Set<String> tags = Tags.flatten(source.of(key.id(), value));
+            if (tags.size() <= MAX_TAGS) {
+                return tags;
+            }
+            refuse(key, "does not store a value with more than " + MAX_TAGS + " tags. Give it a broader one.", null);
+        } catch (RuntimeException failure) {
+            refuse(
+                    key,
+                    "does not store "
+                            + (value == null ? "null" : "a " + value.getClass().getTypeName())
+                            + ", since working out its tags threw "
+                            + failure.getClass().getName() + ". The debug log has more.",
+                    failure);
+        }
+        return null;
+    }
+
+    private void refuse(Key key, String problem, Exception cause) {
+        counters.add(Event.UNSTORABLE);
+        unstorableKeys.put(key.name(), true);
+        warnings.once(problem, problem, cause);
     }
 }

@@ -15,6 +15,7 @@ import java.util.function.Supplier;
 import org.apache.commons.logging.Log;
 import org.apache.commons.logging.LogFactory;
 import org.springframework.cache.Cache;
+import org.springframework.cache.Cache.ValueWrapper;
 import org.springframework.util.ClassUtils;
 
 /**
@@ -30,14 +31,23 @@ final class GuardCache implements Cache {
     private final Naming naming;
     private final Entries entries;
     private final Threads threads;
+    private final Contexts contexts;
     private final Endings endings;
 
-    GuardCache(String name, Keyspace keyspace, Naming naming, Entries entries, Threads threads, Endings endings) {
+    GuardCache(
+            String name,
+            Keyspace keyspace,
+            Naming naming,
+            Entries entries,
+            Threads threads,
+            Contexts contexts,
+            Endings endings) {
         this.name = name;
         this.keyspace = keyspace;
         this.naming = naming;
         this.entries = entries;
         this.threads = threads;
+        this.contexts = contexts;
         this.endings = endings;
     }
 
@@ -81,7 +91,7 @@ final class GuardCache implements Cache {
 
     @Override
     public <T> CompletableFuture<T> retrieve(Object id, Supplier<CompletableFuture<T>> loader) {
-        Call call = newCall();
+        Call call = newCall().loadingOn(contexts.capture());
         CompletableFuture<T> result = new BoundCache(this, call, null, true).retrieve(id, () -> call.load(loader));
         result.whenComplete((value, failure) -> call.close(failure));
         return result;
@@ -89,12 +99,24 @@ final class GuardCache implements Cache {
 
     @Override
     public void put(Object id, Object value) {
+        put(id, value, Tags.NONE);
+    }
+
+    void put(Object id, Object value, Tags tags) {
         if (value == null && !entries.allowsNull()) {
             throw new IllegalArgumentException(
                     "Cache '" + name + "' is configured to not allow null values but null was provided");
         }
         Region region = region();
-        region.put(newCall(), region.key(id), value, null);
+        region.put(newCall().tagging(tags), region.key(id), value, null);
+    }
+
+    void evict(Object id, boolean soft) {
+        region().writer(newCall()).invalidate(region().evicting(id, soft));
+    }
+
+    void purge(String start, boolean soft) {
+        region().writer(newCall()).invalidate(region().purging(start, soft));
     }
 
     /** Atomic and immediate, also in a transaction: of several callers only the one with the lease stores its value. */
@@ -106,27 +128,23 @@ final class GuardCache implements Cache {
 
     @Override
     public void evict(Object id) {
-        Region region = region();
-        String key = region.key(id).name();
-        region.change(newCall(), changes -> changes.evict(key));
+        evict(id, false);
     }
 
     @Override
     public boolean evictIfPresent(Object id) {
-        Region region = region();
-        String key = region.key(id).name();
-        region.changeNowAndAtCommit(newCall(), changes -> changes.evict(key));
+        region().writer(newCall()).invalidateNowAndAtCommit(region().evicting(id, false));
         return false;
     }
 
     @Override
     public void clear() {
-        region().change(newCall(), Changes::clear);
+        purge("", false);
     }
 
     @Override
     public boolean invalidate() {
-        region().changeNowAndAtCommit(newCall(), Changes::clear);
+        region().writer(newCall()).invalidateNowAndAtCommit(region().purging("", false));
         return false;
     }
 
@@ -171,15 +189,15 @@ final class GuardCache implements Cache {
         if (leases.isEmpty()) {
             return;
         }
-        threads.blocking().execute(() -> {
-            Call call = newCall();
+        contexts.capture().execute(() -> {
+            Call call = newCall().tagging(from.tags());
             leases.forEach(call::own);
             try {
                 call.run(() -> {
                     load.accept(call);
                     return null;
                 });
-            } catch (RuntimeException failure) {
+            } catch (RuntimeException | Error failure) {
                 LOG.warn("A refresh in cache '" + name + "' failed", failure);
             }
         });

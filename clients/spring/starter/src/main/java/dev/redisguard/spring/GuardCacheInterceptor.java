@@ -1,7 +1,7 @@
 package dev.redisguard.spring;
 
-import dev.redisguard.spring.Endings.Ending;
-import dev.redisguard.spring.client.Writes;
+import dev.redisguard.spring.PurgeOperations.Step;
+import dev.redisguard.spring.client.Client;
 import java.lang.reflect.Method;
 import java.lang.reflect.Type;
 import java.util.ArrayList;
@@ -11,11 +11,15 @@ import java.util.List;
 import java.util.Map;
 import java.util.concurrent.CompletableFuture;
 import java.util.concurrent.ConcurrentHashMap;
-import java.util.function.Function;
+import java.util.concurrent.Executor;
+import java.util.function.Consumer;
+import java.util.function.Supplier;
 import java.util.function.UnaryOperator;
 import org.aopalliance.intercept.MethodInvocation;
 import org.springframework.aop.ProxyMethodInvocation;
+import org.springframework.beans.factory.BeanFactory;
 import org.springframework.cache.Cache;
+import org.springframework.cache.interceptor.CacheEvictOperation;
 import org.springframework.cache.interceptor.CacheInterceptor;
 import org.springframework.cache.interceptor.CacheOperation;
 import org.springframework.cache.interceptor.CacheOperationInvocationContext;
@@ -23,6 +27,7 @@ import org.springframework.cache.interceptor.CacheOperationInvoker;
 import org.springframework.cache.interceptor.CachePutOperation;
 import org.springframework.cache.interceptor.CacheResolver;
 import org.springframework.cache.interceptor.CacheableOperation;
+import org.springframework.cache.support.NoOpCache;
 import org.springframework.core.MethodClassKey;
 
 /** Spring's interceptor, with each invocation made a {@link Call} that is closed however the invocation ends. */
@@ -31,10 +36,14 @@ final class GuardCacheInterceptor extends CacheInterceptor {
 
     private final Map<MethodClassKey, Type> valueTypes = new ConcurrentHashMap<>();
     private final Map<Method, Boolean> reactive = new ConcurrentHashMap<>();
-    private final Function<Throwable, Ending> endings;
+    private final Map<MethodClassKey, TagExpressions> tags = new ConcurrentHashMap<>();
+    private final Supplier<GuardCacheManager> guard;
+    private final BeanFactory beans;
 
-    GuardCacheInterceptor(CacheInterceptor stock, Function<Throwable, Ending> endings) {
-        this.endings = endings;
+    GuardCacheInterceptor(CacheInterceptor stock, Supplier<GuardCacheManager> guard, BeanFactory beans) {
+        this.guard = guard;
+        this.beans = beans;
+        setBeanFactory(beans);
         setCacheOperationSource(stock.getCacheOperationSource());
         configure(
                 () -> new StrictErrorHandler(stock.getErrorHandler()),
@@ -49,14 +58,17 @@ final class GuardCacheInterceptor extends CacheInterceptor {
             Method method = invocation.getMethod();
             if (invocation instanceof ProxyMethodInvocation repeatable
                     && reactive.computeIfAbsent(method, CachedMethods::isReactive)) {
+                Executor loaders = guard.get().contexts().capture();
                 return ReactiveCalls.perSubscription(
-                        method, this::newCall, (call, shape) -> intercept(call, repeatable.invocableClone(), shape));
+                        method,
+                        () -> newCall().loadingOn(loaders),
+                        (call, shape) -> intercept(call, repeatable.invocableClone(), shape));
             }
             Call call = newCall();
             if (!CompletableFuture.class.isAssignableFrom(method.getReturnType())) {
                 return call.run(() -> intercept(call, invocation, UnaryOperator.identity()));
             }
-            return closeWhenComplete(call, invocation);
+            return closeWhenComplete(call.loadingOn(guard.get().contexts().capture()), invocation);
         } catch (CacheOperationInvoker.ThrowableWrapper wrapper) {
             Arrays.stream(wrapper.getSuppressed()).forEach(wrapper.getOriginal()::addSuppressed);
             throw wrapper.getOriginal();
@@ -66,19 +78,30 @@ final class GuardCacheInterceptor extends CacheInterceptor {
     @Override
     protected Collection<? extends Cache> getCaches(
             CacheOperationInvocationContext<CacheOperation> context, CacheResolver resolver) {
+        Step step = Step.of(context.getOperation());
+        if (step != null) {
+            return standIns(step, context, resolver);
+        }
         Collection<? extends Cache> caches = super.getCaches(context, resolver);
         if (context.getOperation() instanceof CacheableOperation read && read.isSync()) {
             Call.current().markSync();
         }
         List<Cache> bound = new ArrayList<>(caches.size());
         for (Cache cache : caches) {
-            bound.add(Adoption.undecorated(cache) instanceof GuardCache guarded ? bind(guarded, context) : cache);
+            if (Adoption.undecorated(cache) instanceof GuardCache guarded) {
+                bound.add(bind(guarded, context));
+            } else if (context.getOperation() instanceof CacheEvictOperation
+                    || tagsOf(context).expression() == null) {
+                bound.add(cache);
+            } else {
+                throw GuardCacheManager.notGuarded(cache.getName());
+            }
         }
         return bound;
     }
 
     private Call newCall() {
-        return new Call(endings, getErrorHandler(), Transaction.current());
+        return new Call(failure -> guard.get().endings().apply(failure), getErrorHandler(), Transaction.current());
     }
 
     private Object intercept(Call call, MethodInvocation invocation, UnaryOperator<Object> shape) {
@@ -111,6 +134,44 @@ final class GuardCacheInterceptor extends CacheInterceptor {
         return result;
     }
 
+    /** What Spring evicts from in one of the {@link PurgeOperations}. */
+    private List<Cache> standIns(
+            Step step, CacheOperationInvocationContext<CacheOperation> context, CacheResolver resolver) {
+        Call call = Call.current();
+        Client client = guard.get().client();
+        if (CompletableFuture.class.isAssignableFrom(context.getMethod().getReturnType())) {
+            call.useWorkers(client.threads().blocking());
+        }
+        if (step == Step.SEND) {
+            call.gatherIn(new Changes(client.invalidations()));
+            return List.of(new StandIn("(several)", none -> call.sendGathered()));
+        }
+        if (context.getOperation().getCacheNames().isEmpty()) {
+            call.willWrite(null);
+            Writer writer = Writer.ofTags(call, client);
+            return List.of(new StandIn(writer.subject().getName(), tags -> writer.purgeTags(tags, step.isSoft())));
+        }
+        List<Cache> standIns = new ArrayList<>();
+        for (Cache cache : super.getCaches(context, resolver)) {
+            if (!(Adoption.undecorated(cache) instanceof GuardCache guarded)) {
+                throw GuardCacheManager.notGuarded(cache.getName());
+            }
+            Region region = guarded.region();
+            call.willWrite(guarded);
+            standIns.add(new StandIn(
+                    cache.getName(),
+                    start ->
+                            region.writer(call).invalidate(region.purging(Tags.text(start, "prefix"), step.isSoft()))));
+        }
+        return standIns;
+    }
+
+    private TagExpressions tagsOf(CacheOperationInvocationContext<CacheOperation> context) {
+        Class<?> owner = context.getTarget().getClass();
+        return tags.computeIfAbsent(
+                new MethodClassKey(context.getMethod(), owner), key -> TagExpressions.of(context.getMethod(), owner));
+    }
+
     private Cache bind(GuardCache cache, CacheOperationInvocationContext<CacheOperation> context) {
         Call call = Call.current();
         CacheOperation operation = context.getOperation();
@@ -123,13 +184,29 @@ final class GuardCacheInterceptor extends CacheInterceptor {
             type = valueTypes.computeIfAbsent(
                     new MethodClassKey(method, owner), key -> CachedMethods.valueType(method, owner));
             cache.values().expect(type);
+            call.tagging(tagsOf(context).bind(context.getTarget(), context.getArgs(), beans));
         }
         if (CompletableFuture.class.isAssignableFrom(context.getMethod().getReturnType())) {
             call.useWorkers(cache.threads().blocking());
         }
         if (!reads) {
-            call.willWrite(cache, puts ? cache.keyspace().writes().ticket() : Writes.NO_TICKET);
+            call.willWrite(cache);
         }
         return new BoundCache(cache, call, type, reads);
+    }
+
+    private static final class StandIn extends NoOpCache {
+
+        private final Consumer<Object> eviction;
+
+        StandIn(String name, Consumer<Object> eviction) {
+            super(name);
+            this.eviction = eviction;
+        }
+
+        @Override
+        public void evict(Object key) {
+            eviction.accept(key);
+        }
     }
 }

@@ -30,6 +30,7 @@ public final class GuardCacheManager implements AutoCloseable {
     private final Namesakes namesakes;
     private final Endings endings;
     private final Client client;
+    private final Contexts contexts;
     private final Map<String, Keyspace> keyspaces = new ConcurrentHashMap<>();
     private final Supplier<List<CacheManager>> managers = SingletonSupplier.of(this::findManagers);
     private final List<BiConsumer<String, Keyspace>> observers = new ArrayList<>();
@@ -45,6 +46,7 @@ public final class GuardCacheManager implements AutoCloseable {
         namesakes = new Namesakes(loader, packages);
         endings = new Endings(properties.failureExceptions(), properties.ignoredExceptions());
         client = new Client(factory, properties, settings.keyPrefix());
+        contexts = new Contexts(beans, client.threads().blocking());
     }
 
     /** Keeps a gate built from now on. */
@@ -52,7 +54,7 @@ public final class GuardCacheManager implements AutoCloseable {
         Region region = cache(source.cacheName()).region();
         int idStart = region.prefix().length();
         new GateKeeper(
-                        region.cache().keyspace(),
+                        client,
                         region.prefix(),
                         source::expectedIds,
                         ids -> source.forEachId(
@@ -67,9 +69,7 @@ public final class GuardCacheManager implements AutoCloseable {
 
     /** How many invalidations Redis has yet to acknowledge. */
     public int pendingInvalidations() {
-        return keyspaces.values().stream()
-                .mapToInt(keyspace -> keyspace.writes().pending())
-                .sum();
+        return (int) client.invalidations().pending().count();
     }
 
     /** Shows every cache, present and future, to an observer such as a meter registry. */
@@ -81,11 +81,18 @@ public final class GuardCacheManager implements AutoCloseable {
     @Override
     public void close() {
         client.close();
-        keyspaces.values().forEach(Keyspace::close);
     }
 
     GuardSettings settings() {
         return settings;
+    }
+
+    Client client() {
+        return client;
+    }
+
+    Contexts contexts() {
+        return contexts;
     }
 
     Endings endings() {
@@ -99,7 +106,11 @@ public final class GuardCacheManager implements AutoCloseable {
                 return cache;
             }
         }
-        throw new GuardException("Cache '" + name + "' is not on Guard. Its CacheManager must have it, and "
+        throw notGuarded(name);
+    }
+
+    static GuardException notGuarded(String name) {
+        return new GuardException("Cache '" + name + "' is not on Guard. Its CacheManager must have it, and "
                 + GuardSettings.name(name, "enabled") + " must be true.");
     }
 
@@ -120,7 +131,7 @@ public final class GuardCacheManager implements AutoCloseable {
         Keyspace keyspace = keyspace(name, actual.equals(name) ? naming.commonPrefix() : settings.keyPrefix());
         Entries entries =
                 new Entries(name, values, lifetimes, stock.redis.getAllowCacheNullValues(), keyspace.counters());
-        return new GuardCache(name, keyspace, naming, entries, client.threads(), endings);
+        return new GuardCache(name, keyspace, naming, entries, client.threads(), contexts, endings);
     }
 
     private List<CacheManager> findManagers() {
@@ -132,7 +143,7 @@ public final class GuardCacheManager implements AutoCloseable {
     /** Managers that have a cache of the same name share its meters, its waiters and its retries. */
     private synchronized Keyspace keyspace(String name, String commonPrefix) {
         if (!keyspaces.containsKey(name)) {
-            Keyspace keyspace = new Keyspace(client, name, commonPrefix, settings.of(name));
+            Keyspace keyspace = new Keyspace(client, commonPrefix, settings.of(name));
             keyspaces.put(name, keyspace);
             observers.forEach(observer -> observer.accept(name, keyspace));
         }

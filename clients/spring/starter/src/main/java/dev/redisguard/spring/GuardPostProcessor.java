@@ -9,6 +9,7 @@ import org.springframework.cache.interceptor.AbstractCacheResolver;
 import org.springframework.cache.interceptor.BeanFactoryCacheOperationSourceAdvisor;
 import org.springframework.cache.interceptor.CacheAspectSupport;
 import org.springframework.cache.interceptor.CacheInterceptor;
+import org.springframework.cache.interceptor.CacheOperationSource;
 import org.springframework.core.Ordered;
 import org.springframework.core.PriorityOrdered;
 import org.springframework.transaction.ConfigurableTransactionManager;
@@ -59,10 +60,10 @@ public final class GuardPostProcessor implements BeanPostProcessor, PriorityOrde
     @Override
     public Object postProcessAfterInitialization(Object bean, String name) {
         if (bean instanceof CacheInterceptor stock) {
-            GuardCacheInterceptor interceptor = new GuardCacheInterceptor(
-                    stock, failure -> guard.get().endings().apply(failure));
-            interceptor.setBeanFactory(beans);
-            return interceptor;
+            return new GuardCacheInterceptor(stock, guard, beans);
+        }
+        if (bean instanceof CacheOperationSource stock && name.equals("cacheOperationSource")) {
+            return new PurgeOperations(stock);
         }
         if (bean instanceof CacheManager manager) {
             return Adoption.around(manager, guard, !Activation.isApplicationsOwn(beans, name));

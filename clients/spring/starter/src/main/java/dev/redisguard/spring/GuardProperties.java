@@ -13,7 +13,6 @@ import org.springframework.util.Assert;
  * @param enabled Whether Guard does anything at all.
  * @param keyPrefix Start of every key. The cache's name, "::" and the id follow it.
  * @param timeout How long Redis may take to answer before it counts as down.
- * @param maxWaitingConnections Connections that may wait in the server, each for one key. Further keys are polled.
  * @param outageMaxLoads Loads that this process runs at once while Redis is down. 0 refuses them all.
  * @param gateCheckInterval How often to look whether a gate must be rebuilt.
  * @param failureExceptions Patterns for the class names of exceptions that mean that the origin failed.
@@ -26,7 +25,6 @@ public record GuardProperties(
         @DefaultValue("true") boolean enabled,
         @DefaultValue("guard:") String keyPrefix,
         @DefaultValue("500ms") Duration timeout,
-        @DefaultValue("32") int maxWaitingConnections,
         @DefaultValue("16") int outageMaxLoads,
         @DefaultValue("5s") Duration gateCheckInterval,
 
@@ -58,7 +56,6 @@ public record GuardProperties(
     public GuardProperties {
         CacheSettings.check("timeout", timeout, 1, Duration.ofHours(1));
         CacheSettings.check("gate-check-interval", gateCheckInterval, 1, Duration.ofHours(1));
-        Assert.isTrue(maxWaitingConnections >= 0, "max-waiting-connections must be 0 or more");
         Assert.isTrue(outageMaxLoads >= 0, "outage-max-loads must be 0 or more");
     }
 }

@@ -33,6 +33,11 @@ public final class GuardSettings {
 
     private static final String CACHES = "guard.caches";
     private static final ConfigurationPropertyName CACHES_NAME = ConfigurationPropertyName.of(CACHES);
+
+    /** It has no effect, and applications may still set it. */
+    private static final ConfigurationPropertyName RETIRED =
+            ConfigurationPropertyName.of("guard.max-waiting-connections");
+
     private static final Pattern SETTING = Pattern.compile(
             "guard\\.caches(?:\\.?\"?\\[(?<bracketed>.*)]\"?|\\.(['\"]?)(?<plain>.+)\\2)\\.(?<setting>[^.]+)");
 
@@ -59,7 +64,8 @@ public final class GuardSettings {
         this.environment = environment;
         List<ConfigurationPropertySource> sources = StreamSupport.stream(
                         ConfigurationPropertySources.get(environment).spliterator(), false)
-                .map(source -> source.filter(name -> !CACHES_NAME.equals(name) && !CACHES_NAME.isAncestorOf(name)))
+                .map(source -> source.filter(
+                        name -> !CACHES_NAME.equals(name) && !CACHES_NAME.isAncestorOf(name) && !RETIRED.equals(name)))
                 .toList();
         properties = binder(sources).bindOrCreate("guard", Bindable.of(GuardProperties.class), strict());
         applicationPrefix = Binder.get(environment)

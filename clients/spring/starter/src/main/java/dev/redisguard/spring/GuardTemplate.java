@@ -5,6 +5,7 @@ import java.util.Collection;
 import java.util.List;
 import java.util.Map;
 import java.util.Set;
+import java.util.function.BiFunction;
 import java.util.function.Function;
 import java.util.function.Supplier;
 import org.springframework.cache.Cache;
@@ -26,12 +27,32 @@ public final class GuardTemplate {
 
     /** The cached value, or else the loader's. Null stands for "no such row", and is cached too. */
     public <T> T get(String cache, Object id, Class<T> type, Supplier<? extends T> loader) {
-        return read(caches.cache(cache), id, type, loader);
+        return get(cache, id, type, loader, value -> null);
+    }
+
+    /** As {@link #get(String, Object, Class, Supplier)}, with the tags of what was loaded, which may be null. */
+    public <T> T get(
+            String cache,
+            Object id,
+            Class<T> type,
+            Supplier<? extends T> loader,
+            Function<T, Collection<String>> tags) {
+        return read(caches.cache(cache), id, type, loader, tags);
     }
 
     /** As {@link #get(String, Object, Class, Supplier)}, for a generic type. */
     public <T> T get(String cache, Object id, ParameterizedTypeReference<T> type, Supplier<? extends T> loader) {
-        return read(caches.cache(cache), id, type.getType(), loader);
+        return get(cache, id, type, loader, value -> null);
+    }
+
+    /** As {@link #get(String, Object, Class, Supplier, Function)}, for a generic type. */
+    public <T> T get(
+            String cache,
+            Object id,
+            ParameterizedTypeReference<T> type,
+            Supplier<? extends T> loader,
+            Function<T, Collection<String>> tags) {
+        return read(caches.cache(cache), id, type.getType(), loader, tags);
     }
 
     /**
@@ -39,13 +60,33 @@ public final class GuardTemplate {
      * once, and leaves out those with no row. It is called again only to take over from another caller.
      */
     public <K, V> Map<K, V> getAll(String cache, Collection<K> ids, Class<V> type, Function<Set<K>, Map<K, V>> loader) {
-        return readAll(caches.cache(cache), ids, type, loader);
+        return getAll(cache, ids, type, loader, (id, value) -> null);
+    }
+
+    /** As {@link #getAll(String, Collection, Class, Function)}, with the tags of each id and its value, or null. */
+    public <K, V> Map<K, V> getAll(
+            String cache,
+            Collection<K> ids,
+            Class<V> type,
+            Function<Set<K>, Map<K, V>> loader,
+            BiFunction<K, V, Collection<String>> tags) {
+        return readAll(caches.cache(cache), ids, type, loader, tags);
     }
 
     /** As {@link #getAll(String, Collection, Class, Function)}, for a generic type. */
     public <K, V> Map<K, V> getAll(
             String cache, Collection<K> ids, ParameterizedTypeReference<V> type, Function<Set<K>, Map<K, V>> loader) {
-        return readAll(caches.cache(cache), ids, type.getType(), loader);
+        return getAll(cache, ids, type, loader, (id, value) -> null);
+    }
+
+    /** As {@link #getAll(String, Collection, Class, Function, BiFunction)}, for a generic type. */
+    public <K, V> Map<K, V> getAll(
+            String cache,
+            Collection<K> ids,
+            ParameterizedTypeReference<V> type,
+            Function<Set<K>, Map<K, V>> loader,
+            BiFunction<K, V, Collection<String>> tags) {
+        return readAll(caches.cache(cache), ids, type.getType(), loader, tags);
     }
 
     /** Stores a value. Outside a transaction this cannot see a race with another writer, so prefer {@link #evict}. */
@@ -53,17 +94,49 @@ public final class GuardTemplate {
         caches.cache(cache).put(id, value);
     }
 
+    /** As {@link #put(String, Object, Object)}, with tags. */
+    public void put(String cache, Object id, Object value, Collection<String> tags) {
+        caches.cache(cache).put(id, value, (same, stored) -> tags);
+    }
+
     /** Invalidates an entry. Call it after every write to the origin, inserts included. */
     public void evict(String cache, Object id) {
-        caches.cache(cache).evict(id);
+        caches.cache(cache).evict(id, false);
+    }
+
+    /** Invalidates entries in one round trip. It tries them all, whichever fail. */
+    public void evictAll(String cache, Collection<?> ids) {
+        GuardCache target = caches.cache(cache);
+        Region region = target.region();
+        region.writer(target.newCall())
+                .invalidate(ids.stream()
+                        .flatMap(id -> region.evicting(id, false).stream())
+                        .toList());
     }
 
     /** Ends an entry's freshness, but lets readers have it for its stale window while one of them refreshes it. */
     public void softEvict(String cache, Object id) {
-        GuardCache target = caches.cache(cache);
-        Region region = target.region();
-        String key = region.key(id).name();
-        region.change(target.newCall(), changes -> changes.softEvict(key));
+        caches.cache(cache).evict(id, true);
+    }
+
+    /** Invalidates every entry with one of these tags, in all caches, and fences loads that turn out to have one. */
+    public void purgeTags(String... tags) {
+        purge(tags, false);
+    }
+
+    /** As {@link #purgeTags}, in the manner of {@link #softEvict}. */
+    public void softPurgeTags(String... tags) {
+        purge(tags, true);
+    }
+
+    /** Invalidates every entry whose id starts with a prefix, and every such load in flight. */
+    public void purgePrefix(String cache, String prefix) {
+        caches.cache(cache).purge(Tags.text(prefix, "prefix"), false);
+    }
+
+    /** As {@link #purgePrefix}, in the manner of {@link #softEvict}. */
+    public void softPurgePrefix(String cache, String prefix) {
+        caches.cache(cache).purge(Tags.text(prefix, "prefix"), true);
     }
 
     /** Invalidates every entry, and every load in flight. */
@@ -71,7 +144,14 @@ public final class GuardTemplate {
         caches.cache(cache).clear();
     }
 
-    private static <T> T read(GuardCache cache, Object id, Type type, Supplier<? extends T> loader) {
+    private void purge(String[] tags, boolean soft) {
+        Writer.ofTags(new Call(caches.endings(), null, Transaction.current()), caches.client())
+                .purgeTags(tags, soft);
+    }
+
+    @SuppressWarnings("unchecked")
+    private static <T> T read(
+            GuardCache cache, Object id, Type type, Supplier<? extends T> loader, Function<T, ?> tags) {
         Key key = cache.region().key(id);
         cache.values().expect(type);
         Function<Call, T> load = owner -> {
@@ -79,7 +159,7 @@ public final class GuardTemplate {
             new Lookup(cache, owner, key, type).fill(value);
             return value;
         };
-        Call call = cache.newCall();
+        Call call = cache.newCall().tagging((same, value) -> tags.apply((T) value));
         return call.run(() -> {
             Cache.ValueWrapper cached = new Lookup(cache, call, key, type).get(true);
             if (cached == null) {
@@ -92,9 +172,13 @@ public final class GuardTemplate {
 
     @SuppressWarnings("unchecked")
     private static <K, V> Map<K, V> readAll(
-            GuardCache cache, Collection<K> ids, Type type, Function<Set<K>, Map<K, V>> loader) {
+            GuardCache cache,
+            Collection<K> ids,
+            Type type,
+            Function<Set<K>, Map<K, V>> loader,
+            BiFunction<K, V, ?> tags) {
         cache.values().expect(type);
-        Call call = cache.newCall();
+        Call call = cache.newCall().tagging((id, value) -> tags.apply((K) id, (V) value));
         return (Map<K, V>) call.run(() -> new BatchLookup<>(cache, call, type, loader).getAll(ids));
     }
 }

@@ -3,6 +3,7 @@ package dev.redisguard.spring;
 import dev.redisguard.spring.client.Entry;
 import java.time.Duration;
 import java.time.temporal.ChronoUnit;
+import java.util.Set;
 import org.springframework.boot.convert.DurationStyle;
 import org.springframework.data.redis.cache.FixedDurationTtlFunction;
 import org.springframework.data.redis.cache.RedisCacheWriter.TtlFunction;
@@ -19,18 +20,18 @@ record Lifetimes(CacheSettings settings, TtlFunction stock) {
 
     private static final Duration SHORTEST = Duration.ofMillis(1);
 
-    Entry entry(Object id, Object value, byte[] bytes) {
+    Entry entry(Object id, Object value, byte[] bytes, Set<String> tags) {
         Duration ttl = stockTtl(id, value);
         if (ttl == null) {
-            return new Entry(bytes, settings.ttl(), settings.jitter());
+            return new Entry(bytes, settings.ttl(), settings.jitter(), tags);
         }
         // A TTL that is computed from the value is a deadline, as a token's is.
-        return new Entry(bytes, ttl, isFixed() || settings.jitter() != null ? settings.jitter() : "0");
+        return new Entry(bytes, ttl, isFixed() || settings.jitter() != null ? settings.jitter() : "0", tags);
     }
 
-    Entry marker(Object id) {
+    Entry marker(Object id, Set<String> tags) {
         Duration ttl = settings.nullTtl() == null ? stockTtl(id, null) : null;
-        return new Entry(null, ttl != null && ttl.compareTo(USUAL_NULL_TTL) < 0 ? ttl : settings.nullTtl(), null);
+        return new Entry(null, ttl != null && ttl.compareTo(USUAL_NULL_TTL) < 0 ? ttl : settings.nullTtl(), null, tags);
     }
 
     @Override
@@ -38,7 +39,7 @@ record Lifetimes(CacheSettings settings, TtlFunction stock) {
         if (stock != null && !isFixed()) {
             return "TTL computed";
         }
-        Duration ttl = entry(Object.class, null, null).ttl();
+        Duration ttl = entry(Object.class, null, null, Set.of()).ttl();
         if (ttl == null) {
             return "TTL from the server's policy (10m unless set)";
         }

@@ -6,9 +6,11 @@ import dev.redisguard.spring.client.Entry;
 import dev.redisguard.spring.client.Keyspace;
 import dev.redisguard.spring.client.Lease;
 import dev.redisguard.spring.client.Read;
+import dev.redisguard.spring.client.Terms;
 import dev.redisguard.spring.client.Threads;
 import java.io.IOException;
 import java.lang.reflect.Type;
+import java.util.List;
 import java.util.OptionalLong;
 import java.util.concurrent.CompletableFuture;
 import java.util.concurrent.CompletionException;
@@ -94,7 +96,7 @@ final class Lookup {
     /** The value that was there, or null. */
     ValueWrapper putIfAbsent(Object value) {
         ValueWrapper present = get(true);
-        Entry entry = present == null ? cache.entries().toStore(subject, value, type) : null;
+        Entry entry = present == null ? cache.entries().toStore(subject, value, type, call.tags()) : null;
         Lease lease = entry == null ? null : call.disown(key);
         if (lease != null) {
             lease.fill(entry, System.nanoTime());
@@ -107,7 +109,7 @@ final class Lookup {
         if (!call.holds(key) || value == null && !cache.entries().allowsNull()) {
             return;
         }
-        Entry entry = cache.entries().toStore(subject, value, type);
+        Entry entry = cache.entries().toStore(subject, value, type, call.tags());
         OptionalLong viewStart = OpenSessions.oldest(call.transaction != null);
         Lease lease = call.disown(key);
         if (lease == null) {
@@ -132,29 +134,36 @@ final class Lookup {
     }
 
     /** Whether a refusal is worth waiting out. The wait may be for ourselves, or for a value that is never stored. */
-    boolean shouldWait(Read refusal) {
-        return !call.isWithinLoadOf(key, refusal.isDown())
-                && !(refusal.refusal() == Reason.LOADING && cache.entries().wasUnstorable(key));
+    boolean shouldWait(Reason refusal) {
+        return !call.isWithinLoadOf(key, refusal == Reason.OUTAGE)
+                && !(refusal == Reason.LOADING && cache.entries().wasUnstorable(key));
     }
 
-    /** Carries on after a refusal, and throws if the deadline passes. */
-    CompletableFuture<Read> await(Read refusal, long began, long deadline) {
-        CompletableFuture<Read> waiting = keyspace.await(key, refusal, began, deadline);
+    /** Takes charge of a wait: of the lease that it may bring, and of its end with the call. */
+    CompletableFuture<Read> own(CompletableFuture<Read> waiting) {
+        boolean waits = !waiting.isDone();
         CompletableFuture<Read> owned = waiting.thenApply(read -> {
-            if (read.refusal() != null) {
-                throw unavailable(read.refusal());
-            }
             call.own(key, read.lease());
-            if (read.lease() != null && !read.answered()) {
+            if (waits && read.lease() != null && !read.answered()) {
                 call.inherit(read.lease());
             }
             return read;
         });
-        call.waitsFor(waiting);
+        if (waits) {
+            call.waitsFor(waiting);
+        }
         return owned;
     }
 
-    Read join(CompletableFuture<Read> read) {
+    /** Throws if a wait ended in vain. */
+    Read unlessRefused(Read read) {
+        if (read.refusal() != null) {
+            throw unavailable(read.refusal());
+        }
+        return read;
+    }
+
+    <T> T join(CompletableFuture<T> read) {
         try {
             return read.isDone() ? read.join() : read.get();
         } catch (InterruptedException interrupt) {
@@ -198,16 +207,21 @@ final class Lookup {
         if (mustBypass()) {
             return CompletableFuture.completedFuture(Read.UNGUARDED);
         }
+        int depth = call.depth();
+        if (call.holdsAnyLease() || call.handsOverWaits() || !shouldWait(Reason.LOADING)) {
+            Read read = keyspace.readAll(List.of(key), depth).get(key);
+            call.own(key, read.lease());
+            if (read.refusal() == null || call.holdsAnyLease() || !shouldWait(read.refusal())) {
+                return CompletableFuture.completedFuture(read);
+            }
+            if (call.handsOverWait(this)) {
+                return CompletableFuture.completedFuture(Read.UNGUARDED);
+            }
+        }
         long began = System.nanoTime();
-        Read read = keyspace.read(key);
-        call.own(key, read.lease());
-        if (read.refusal() == null || call.holdsAnyLease() || !shouldWait(read)) {
-            return CompletableFuture.completedFuture(read);
-        }
-        if (call.handsOverWait(this)) {
-            return CompletableFuture.completedFuture(Read.UNGUARDED);
-        }
-        return await(read, began, began + keyspace.settings().maxWait().toNanos());
+        Terms terms =
+                new Terms(depth, began, began + keyspace.settings().maxWait().toNanos());
+        return own(keyspace.await(key, terms)).thenApply(this::unlessRefused);
     }
 
     private void readAsync(CompletableFuture<ValueWrapper> result) {
@@ -229,7 +243,7 @@ final class Lookup {
             if (value != null) {
                 result.complete(value);
             } else {
-                result.completeAsync(() -> null, cache.threads().blocking());
+                result.completeAsync(() -> null, call.loaders());
             }
         } catch (Discarded discarded) {
             readAsync(result);

@@ -17,6 +17,7 @@ import reactor.core.publisher.Flux;
 import reactor.core.publisher.Mono;
 import reactor.core.publisher.SignalType;
 import reactor.core.scheduler.Schedulers;
+import reactor.util.context.Context;
 
 /** Calls of methods that return a reactive type or suspend. This class is loaded only for those. */
 final class ReactiveCalls {
@@ -32,8 +33,10 @@ final class ReactiveCalls {
      */
     static Object perSubscription(
             Method method, Supplier<Call> calls, BiFunction<Call, UnaryOperator<Object>, Object> invocation) {
+        Call caller = Call.current();
         Flux<Object> deferred = Flux.deferContextual(context -> {
-            Call call = calls.get();
+            Call parent = context.getOrDefault(Call.class, caller);
+            Call call = parent == null ? calls.get() : parent.enter(calls);
             if (context.hasKey(TransactionContext.class)) {
                 joinTransaction(call, new TransactionSynchronizationManager(context.get(TransactionContext.class)));
             }
@@ -95,7 +98,9 @@ final class ReactiveCalls {
          */
         Object shape(Object result) {
             if (result == null || call.isSync()) {
-                return result;
+                return result instanceof Mono<?> one
+                        ? one.contextWrite(this::within)
+                        : result instanceof Flux<?> many ? many.contextWrite(this::within) : result;
             }
             call.handOverWaits(null);
             Flux<Object> items = awaited == null ? loaded(result) : afterWaiting(result);
@@ -106,7 +111,14 @@ final class ReactiveCalls {
         }
 
         private Flux<Object> loaded(Object result) {
-            return call.hasWorkLeft() ? publisher(result).publishOn(Schedulers.boundedElastic()) : publisher(result);
+            Flux<Object> items = publisher(result).contextWrite(this::within);
+            // Hidden, or Reactor would move the work of the method itself to the other thread, away from its context.
+            return call.hasWorkLeft() ? items.hide().publishOn(Schedulers.boundedElastic()) : items;
+        }
+
+        /** Lets the cached methods that the result subscribes to know whose loader they are in. */
+        private Context within(Context context) {
+            return context.put(Call.class, call);
         }
 
         /** The function has not begun, and does only if the wait ends in a lease. */

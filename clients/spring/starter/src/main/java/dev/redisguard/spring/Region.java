@@ -1,8 +1,12 @@
 package dev.redisguard.spring;
 
-import dev.redisguard.spring.client.Writes;
+import dev.redisguard.spring.client.Counters.Event;
+import dev.redisguard.spring.client.Invalidation;
+import dev.redisguard.spring.client.Invalidation.Kind;
+import dev.redisguard.spring.keys.Ids;
 import java.lang.reflect.Type;
-import java.util.function.Consumer;
+import java.util.List;
+import java.util.stream.Stream;
 
 /**
  * A cache under one prefix, and the writes to it. The application may compute the prefix from the thread's tenant, so
@@ -15,44 +19,30 @@ record Region(GuardCache cache, String prefix) {
     }
 
     void put(Call call, Key key, Object value, Type type) {
-        if (!key.isCacheable()) {
-            return;
-        }
-        Transaction transaction = call.transaction;
-        if (call.isDistrusted() || call.leftTransaction()) {
-            change(call, changes -> changes.evict(key.name()));
-        } else if (transaction == null) {
-            apply(changes -> changes.put(key, value, type, call.ticket(cache)));
-        } else {
-            long ticket = call.ticket(cache) != Writes.NO_TICKET
-                    ? call.ticket(cache)
-                    : cache.keyspace().writes().ticket();
-            if (!transaction.defer(this, call.errorHandler, changes -> changes.put(key, value, type, ticket))) {
-                apply(changes -> changes.evict(key.name()));
-            }
+        if (key.isCacheable()) {
+            writer(call).put(new Changes.Put(this, key, value, type, call.tags(), call.writingSince()));
         }
     }
 
-    /** Invalidates after the commit, or at once if there is none to wait for. */
-    void change(Call call, Consumer<Changes> invalidation) {
-        boolean deferred = call.transaction != null && call.transaction.defer(this, call.errorHandler, invalidation);
-        if (!deferred || call.leftTransaction()) {
-            call.invalidating(() -> apply(invalidation));
-            apply(invalidation);
-        }
+    Writer writer(Call call) {
+        return new Writer(call, cache.keyspace().invalidations(), cache);
     }
 
-    void changeNowAndAtCommit(Call call, Consumer<Changes> invalidation) {
-        if (call.transaction != null) {
-            call.transaction.defer(this, call.errorHandler, invalidation);
-        }
-        call.invalidating(() -> apply(invalidation));
-        apply(invalidation);
+    Invalidation eviction(String key, boolean soft) {
+        return new Invalidation(Kind.KEY, key, soft, prefix);
     }
 
-    private void apply(Consumer<Changes> change) {
-        Changes changes = new Changes(this, null);
-        change.accept(changes);
-        changes.apply();
+    /** What evicts an id. It is counted. */
+    List<Invalidation> evicting(Object id, boolean soft) {
+        cache.keyspace().counters().add(Event.EVICTED);
+        return List.of(eviction(key(id).name(), soft));
+    }
+
+    /** What purges the ids with this start, and the few whose start cannot be told from their keys. It is counted. */
+    List<Invalidation> purging(String start, boolean soft) {
+        cache.keyspace().counters().add(Event.CLEARED);
+        return Stream.concat(Stream.of(start), start.isEmpty() ? Stream.empty() : Ids.RESPELT.stream())
+                .map(each -> new Invalidation(Kind.PREFIX, prefix + each, soft, prefix))
+                .toList();
     }
 }

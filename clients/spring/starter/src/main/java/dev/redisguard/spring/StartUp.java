@@ -41,6 +41,8 @@ final class StartUp {
                 managersOf(use, aspect).forEach(manager -> {
                     if (open(manager, use.cache()) instanceof GuardCache cache) {
                         cache.values().expect(use.type());
+                    } else if (use.needsGuard() && others.contains(use.cache()) && !guarded.containsKey(use.cache())) {
+                        throw GuardCacheManager.notGuarded(use.cache());
                     }
                 });
             }

@@ -27,7 +27,7 @@ final class Transaction implements TransactionSynchronization {
     private final long began;
     private final boolean mayFill;
     private final boolean readOnly = TransactionSynchronizationManager.isCurrentTransactionReadOnly();
-    private final Map<Region, Changes> changes = new LinkedHashMap<>();
+    private final Map<Writer, Changes> changes = new LinkedHashMap<>();
     private final Map<String, Fill> fills = new HashMap<>();
     private volatile int suspensions;
     private boolean ended;
@@ -85,10 +85,14 @@ final class Transaction implements TransactionSynchronization {
         return !ended && fills.containsKey(key);
     }
 
-    /** Records a change for after the commit. False if the transaction is over. */
-    synchronized boolean defer(Region region, CacheErrorHandler errorHandler, Consumer<Changes> change) {
+    /** Records a change for after the commit, with all the others for that Redis. False if the transaction is over. */
+    synchronized boolean defer(Writer writer, Consumer<Changes> change) {
         if (!ended) {
-            change.accept(changes.computeIfAbsent(region, unchanged -> new Changes(region, errorHandler)));
+            Writer first = changes.keySet().stream()
+                    .filter(each -> each.invalidations() == writer.invalidations())
+                    .findAny()
+                    .orElse(writer);
+            change.accept(changes.computeIfAbsent(first, none -> new Changes(writer.invalidations())));
         }
         return !ended;
     }
@@ -174,7 +178,7 @@ final class Transaction implements TransactionSynchronization {
         outdated.removeIf(key -> !hasChanged(key));
         ended = true;
         if (status != STATUS_ROLLED_BACK) {
-            changes.values().forEach(this::apply);
+            changes.forEach(this::apply);
         }
         fills.forEach((key, fill) -> {
             if (outdated.contains(key)) {
@@ -185,9 +189,17 @@ final class Transaction implements TransactionSynchronization {
         });
     }
 
-    private void apply(Changes committed) {
+    private void apply(Writer first, Changes committed) {
         try {
-            committed.apply();
+            CacheErrorHandler handler = first.call().errorHandler;
+            try {
+                committed.apply();
+            } catch (GuardException refusal) {
+                if (handler == null) {
+                    throw refusal;
+                }
+                handler.handleCacheEvictError(refusal, first.subject(), "(after a commit)");
+            }
         } catch (RuntimeException unacknowledged) {
             failure = unacknowledged;
         }

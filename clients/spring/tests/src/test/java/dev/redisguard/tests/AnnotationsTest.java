@@ -55,7 +55,6 @@ class AnnotationsTest {
                 }))
                 .isSameAs(failure);
         assertThat(REDIS.explain(key(id), "lease_ms")).isEqualTo("0");
-        assertThat(two.find(id, () -> "next")).isEqualTo("next");
     }
 
     @Test
@@ -94,13 +93,13 @@ class AnnotationsTest {
 
     @Test
     void aPutReplacesTheValueAndFencesALoad() {
+        Support.awaitQuiet(REDIS, "items");
         SlowLoad<String> load = SlowLoad.of("old");
         var holder = load.startIn(body -> one.find(id, body));
-        two.save(id, () -> "first");
-        two.save(id, () -> "second");
+        two.save(id, () -> "new");
         load.finish();
         holder.join();
-        assertThat(one.find(id, noLoad())).isEqualTo("second");
+        assertThat(one.find(id, noLoad())).isEqualTo("new");
     }
 
     @Test

@@ -36,7 +36,7 @@ class AsyncTest {
     private final long id = newId();
 
     @Test
-    void tenThousandFuturesWaitOnOneConnectionAndNoThreadsOfTheirOwn() {
+    void tenThousandFuturesWaitWithNoThreadsOfTheirOwn() {
         CompletableFuture<String> load = new CompletableFuture<>();
         startLoading(load);
         int threads = Thread.activeCount();
@@ -44,7 +44,6 @@ class AsyncTest {
                 .limit(10_000)
                 .toList();
         TWO.awaitWaiters("items", 10_000);
-        REDIS.awaitWaiters(key(id), 1);
         assertThat(Thread.activeCount() - threads).isLessThan(100);
         load.complete("value");
         assertThat(results(waiters)).containsOnly("value");

@@ -3,6 +3,7 @@ package dev.redisguard.tests;
 import static dev.redisguard.tests.Shared.REDIS;
 import static dev.redisguard.tests.Support.newId;
 import static org.assertj.core.api.Assertions.assertThat;
+import static org.assertj.core.api.Assertions.assertThatNoException;
 import static org.assertj.core.api.Assertions.assertThatThrownBy;
 
 import dev.redisguard.spring.GuardCodec;
@@ -90,6 +91,15 @@ class ConfigurationTest {
                             }))
                     .containsExactly(1L, 2L, 3L, 4L, 5L, 6L, 7L);
         }
+    }
+
+    @Test
+    void aSettingThatNoLongerMeansAnythingIsStillAccepted() {
+        StandardEnvironment environment = new StandardEnvironment();
+        environment
+                .getPropertySources()
+                .addFirst(new MapPropertySource("test", Map.of("guard.maxWaitingConnections", 8)));
+        assertThatNoException().isThrownBy(() -> new GuardSettings(environment));
     }
 
     @ParameterizedTest

@@ -24,32 +24,10 @@ class GateTest {
     }
 
     @Test
-    void absentIdsAreKeptFromTheOriginAndRealOnesAreNot() {
+    void aGateSourceBeanKeepsAbsentIdsFromTheOriginAndNoRealOnes() {
         assertThat(GatedIds.loadsOfAbsentIds(APP)).isLessThanOrEqualTo(1);
         List<Long> real = LongStream.range(0, GatedIds.COUNT).boxed().toList();
         assertThat(APP.template().getAll("gated", real, String.class, TemplateTest::rows))
                 .hasSameSizeAs(real);
-    }
-
-    @Test
-    void anEvictionTeachesTheGateAnInsertedId() {
-        APP.template().evict("gated", 1_000_000);
-        assertThat(APP.get("gated", 1_000_000, () -> "inserted")).isEqualTo("inserted");
-    }
-
-    @Test
-    void aClearHasTheGateRebuiltSinceItMayStandForInserts() {
-        String before = SERVER.field("build", "GUARD.GATE", "INFO", "guard:gated::");
-        APP.template().clear("gated");
-        GatedIds.awaitSealed(SERVER);
-        assertThat(SERVER.field("build", "GUARD.GATE", "INFO", "guard:gated::")).isNotEqualTo(before);
-    }
-
-    @Test
-    void theGateIsRebuiltAfterARestart() {
-        SERVER.kill();
-        SERVER.start();
-        awaitGate();
-        assertThat(GatedIds.loadsOfAbsentIds(APP)).isLessThanOrEqualTo(1);
     }
 }

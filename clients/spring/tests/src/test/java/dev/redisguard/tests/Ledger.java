@@ -1,5 +1,7 @@
 package dev.redisguard.tests;
 
+import dev.redisguard.spring.CachePurge;
+import dev.redisguard.spring.CacheTags;
 import java.util.concurrent.atomic.AtomicInteger;
 import org.springframework.cache.annotation.CacheConfig;
 import org.springframework.cache.annotation.CacheEvict;
@@ -37,6 +39,7 @@ class Ledger {
     }
 
     @Cacheable
+    @CacheTags("'row:' + #id")
     String find(long id) {
         loads.incrementAndGet();
         return select(id);
@@ -71,6 +74,12 @@ class Ledger {
     @CachePut(key = "#id")
     public String save(long id, String name) {
         return write(id, name);
+    }
+
+    @Transactional
+    @CachePurge(tags = "'row:' + #id")
+    public void updateAndPurge(long id, String name) {
+        write(id, name);
     }
 
     @Transactional

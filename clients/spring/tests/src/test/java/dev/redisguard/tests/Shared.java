@@ -12,11 +12,9 @@ final class Shared {
     static final Server REDIS = Server.withGuard();
 
     private static final String[] SETTINGS = {
-        "guard.max-waiting-connections=8",
         "guard.defaults.backoff=50ms",
         "guard.caches.impatient.max-wait=200ms",
         "guard.caches.impatient.backoff=1m",
-        "guard.caches.brief.hold=2s",
         "guard.caches.stale.stale=1h",
         "guard.caches.timed.ttl=1h",
         "guard.caches.timed.jitter=0",
@@ -25,8 +23,8 @@ final class Shared {
         "guard.caches.near.local-max-size=100"
     };
 
-    static final App ONE = App.on(REDIS, List.of(Shapes.class), SETTINGS);
-    static final App TWO = App.on(REDIS, List.of(Shapes.class, LenientErrors.class), SETTINGS);
+    static final App ONE = App.on(REDIS, List.of(Shapes.class, Lists.class), SETTINGS);
+    static final App TWO = App.on(REDIS, List.of(Shapes.class, Lists.class, LenientErrors.class), SETTINGS);
 
     private Shared() {}
 

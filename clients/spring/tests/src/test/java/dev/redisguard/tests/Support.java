@@ -84,6 +84,12 @@ final class Support {
         }
     }
 
+    /** Waits until a put of a new key would be stored, which it is not just after a start or a clear. */
+    static void awaitQuiet(Server server, String cache) {
+        until(() -> server.cli("GUARD.SETNULL", "guard:" + cache + "::" + newId(), "LAG", "2s")
+                .equals("OK"));
+    }
+
     static void assertRefused(Runnable read, Reason reason) {
         assertThatThrownBy(read::run)
                 .isInstanceOfSatisfying(

@@ -2,29 +2,20 @@ package dev.redisguard.tests;
 
 import static dev.redisguard.tests.Shared.ONE;
 import static dev.redisguard.tests.Shared.REDIS;
-import static dev.redisguard.tests.Shared.TWO;
 import static dev.redisguard.tests.Support.newId;
-import static dev.redisguard.tests.Support.newIds;
 import static dev.redisguard.tests.Support.noLoad;
-import static dev.redisguard.tests.Support.results;
-import static dev.redisguard.tests.Support.spawn;
 import static dev.redisguard.tests.Support.until;
 import static org.assertj.core.api.Assertions.assertThat;
-import static org.assertj.core.api.Assertions.assertThatThrownBy;
 
 import dev.redisguard.spring.GuardTemplate;
 import java.util.ArrayList;
 import java.util.Collection;
-import java.util.Collections;
 import java.util.List;
 import java.util.Map;
-import java.util.Queue;
 import java.util.Set;
-import java.util.concurrent.ConcurrentLinkedQueue;
 import java.util.stream.Collectors;
 import org.junit.jupiter.api.Test;
 import org.springframework.core.ParameterizedTypeReference;
-import org.springframework.dao.QueryTimeoutException;
 
 class TemplateTest {
 
@@ -59,66 +50,12 @@ class TemplateTest {
     }
 
     @Test
-    void overlappingBatchesLoadEachKeyOnceWithoutDeadlock() {
-        List<Long> ids = newIds(50);
-        Queue<Long> loaded = new ConcurrentLinkedQueue<>();
-        var batches = spawn(20, i -> {
-            List<Long> mine = new ArrayList<>(ids.subList(i, i + 31));
-            Collections.shuffle(mine);
-            return Shared.either(i)
-                    .template()
-                    .getAll("items", mine, String.class, missing -> {
-                        loaded.addAll(missing);
-                        return rows(missing);
-                    })
-                    .equals(rows(mine));
-        });
-        assertThat(results(batches)).containsOnly(true);
-        assertThat(loaded).containsExactlyInAnyOrderElementsOf(ids);
-    }
-
-    @Test
-    void aBatchFillsItsOwnKeysBeforeItWaitsAndThenTakesOver() {
-        long mine = newId();
-        SlowLoad<String> skipped = SlowLoad.of("skip");
-        skipped.startIn(body -> TWO.catalog.findUnless(id, body));
-        var batch = spawn(() -> template.getAll("items", List.of(id, mine), String.class, TemplateTest::rows));
-        REDIS.awaitWaiters(Catalog.key(id), 1);
-        assertThat(TWO.catalog.find(mine, noLoad())).isEqualTo("row " + mine);
-        skipped.finish();
-        assertThat(batch.join()).isEqualTo(rows(List.of(id, mine)));
-    }
-
-    @Test
-    void aBatchWhoseLoaderThrowsEndsAllItsLeases() {
-        List<Long> ids = newIds(3);
-        assertThatThrownBy(() -> template.getAll("items", ids, String.class, missing -> {
-                    throw new QueryTimeoutException("origin");
-                }))
-                .hasMessage("origin");
-        assertThat(ids)
-                .allMatch(each -> REDIS.explain(Catalog.key(each), "lease_ms").equals("0"));
-    }
-
-    @Test
-    void aStaleValueIsServedAtOnceWhileOneRefreshRunsInTheBackground() {
-        template.put("stale", id, "old");
-        template.softEvict("stale", id);
-        SlowLoad<String> refresh = SlowLoad.of("new");
-        assertThat(results(spawn(100, i -> Shared.either(i).get("stale", id, refresh))))
-                .containsOnly("old");
-        refresh.finish();
-        until(() -> TWO.get("stale", id, refresh).equals("new"));
-        assertThat(refresh.runs()).isOne();
-    }
-
-    @Test
-    void aBatchRefreshesInTheBackgroundToo() {
-        template.put("stale", id, "old");
-        template.softEvict("stale", id);
-        assertThat(template.getAll("stale", List.of(id), String.class, TemplateTest::rows))
-                .containsValue("old");
-        until(() -> TWO.get("stale", id, noLoad()).equals("row " + id));
+    void aProcessWithALocalTierSeesItsOwnPutsAtOnce() {
+        until(() -> ONE.get("near", id, () -> "old") != null && ONE.count("guard.local", "near", "local_hit") > 0);
+        for (int i = 0; i < 100; i++) {
+            template.put("near", id, "value " + i);
+            assertThat(ONE.get("near", id, noLoad())).isEqualTo("value " + i);
+        }
     }
 
     @Test

@@ -52,19 +52,13 @@ class TransactionsTest {
     }
 
     @ParameterizedTest
-    @CsvSource({"true,false", "false,false", "true,true", "false,true"})
-    void aRowFromAnOldSnapshotIsNotCached(boolean readOnly, boolean allEntries) {
+    @CsvSource({"true,key", "false,key", "true,all", "false,all", "true,tag", "false,tag"})
+    void aRowFromAnOldSnapshotIsNotCached(boolean readOnly, String invalidation) {
         TransactionTemplate template = template();
         template.setReadOnly(readOnly);
         template.executeWithoutResult(status -> {
             ledger.select(id);
-            elsewhere(() -> {
-                if (allEntries) {
-                    ledger.updateAndClear(id, "new");
-                } else {
-                    ledger.update(id, "new");
-                }
-            });
+            elsewhere(() -> update(invalidation));
             assertThat(ledger.find(id)).isEqualTo("old");
         });
         assertThat(ledger.find(id)).isEqualTo("new");
@@ -118,11 +112,12 @@ class TransactionsTest {
         assertThat(ledger.find(id)).isEqualTo("old");
     }
 
-    @Test
-    void anUpdateIsSeenByItsOwnTransactionAtOnceAndByOthersAfterTheCommit() {
+    @ParameterizedTest
+    @ValueSource(strings = {"key", "all", "tag"})
+    void anUpdateIsSeenByItsOwnTransactionAtOnceAndByOthersAfterTheCommit(String invalidation) {
         ledger.find(id);
         inTransaction(status -> {
-            ledger.update(id, "new");
+            update(invalidation);
             assertThat(ledger.find(id)).isEqualTo("new");
             assertThat(findElsewhere()).isEqualTo("old");
         });
@@ -148,6 +143,7 @@ class TransactionsTest {
     @ParameterizedTest
     @ValueSource(booleans = {true, false})
     void aPutTakesEffectOnlyWithTheCommit(boolean commit) {
+        Support.awaitQuiet(SERVER, "ledger");
         ledger.find(id);
         int loads = ledger.loads();
         inTransaction(status -> {
@@ -211,6 +207,24 @@ class TransactionsTest {
             until(() -> !outlastsItsLease || SERVER.explain(key, "state").equals("missing"));
         });
         assertThat(SERVER.explain(key, "state")).isEqualTo("fresh");
+    }
+
+    @Test
+    void aSlowCommitIsNoFailureOfTheOriginAndStillFillsAKeyInDemand() {
+        Support.awaitQuiet(SERVER, "ledger");
+        long lapses = SERVER.info("guard_lapses");
+        SlowLoad<String> next = SlowLoad.of("late");
+        inTransaction(status -> {
+            APP.get("ledger", id, () -> {
+                spawn(() -> APP.get("ledger", id, next));
+                SERVER.awaitWaiters(key, 1);
+                return "committed";
+            });
+            next.awaitRuns(1);
+        });
+        assertThat(APP.get("ledger", id, Support.noLoad())).isEqualTo("committed");
+        assertThat(SERVER.info("guard_lapses")).isEqualTo(lapses);
+        next.finish();
     }
 
     @Test
@@ -279,6 +293,14 @@ class TransactionsTest {
             until(() -> APP.bean(GuardCacheManager.class).pendingInvalidations() == 0);
         }
         assertThat(SERVER.explain(key, "state")).isEqualTo("missing");
+    }
+
+    private void update(String invalidation) {
+        switch (invalidation) {
+            case "key" -> ledger.update(id, "new");
+            case "all" -> ledger.updateAndClear(id, "new");
+            default -> ledger.updateAndPurge(id, "new");
+        }
     }
 
     private static TransactionTemplate template() {

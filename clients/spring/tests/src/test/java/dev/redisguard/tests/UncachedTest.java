@@ -152,6 +152,6 @@ class UncachedTest {
     private void awaitWaiters(String cache) {
         ONE.awaitWaiters(cache, CALLERS / 2);
         TWO.awaitWaiters(cache, CALLERS / 2);
-        REDIS.awaitWaiters("guard:" + cache + "::" + id, 2);
+        REDIS.awaitWaiters("guard:" + cache + "::" + id, CALLERS);
     }
 }

@@ -115,13 +115,13 @@ class ValuesTest {
     @Test
     void anEntryThatTheMethodCouldNotHaveReturnedIsReloaded() {
         for (Object other : List.of("text", List.of("text"))) {
-            shapes.put(id, other);
+            ONE.cache("shapes").put(id, other);
             assertThat(shapes.shapes(id, () -> List.of(new Circle(2)))).containsExactly(new Circle(2));
         }
         var cards = new ParameterizedTypeReference<Result<Page<Card>>>() {};
-        shapes.put(id, new Result<>(0, new PageImpl<>(List.of(new Card("4242")))));
+        ONE.cache("shapes").put(id, new Result<>(0, new PageImpl<>(List.of(new Card("4242")))));
         assertThat(ONE.template().get("shapes", id, cards, noLoad()).getData()).containsExactly(new Card("4242"));
-        shapes.put(id, new Result<>(0, new PageImpl<>(List.of("text"))));
+        ONE.cache("shapes").put(id, new Result<>(0, new PageImpl<>(List.of("text"))));
         assertThat(ONE.template()
                         .get("shapes", id, cards, () -> new Result<>(1, null))
                         .getCode())

@@ -4,7 +4,6 @@ import dev.redisguard.spring.GuardCacheManager;
 import dev.redisguard.spring.client.Counters;
 import dev.redisguard.spring.client.Counters.Event;
 import dev.redisguard.spring.client.Keyspace;
-import dev.redisguard.spring.client.Writes;
 import io.micrometer.core.instrument.FunctionCounter;
 import io.micrometer.core.instrument.MeterRegistry;
 import io.micrometer.core.instrument.Tags;
@@ -29,7 +28,7 @@ record GuardMetrics(GuardCacheManager caches, boolean stockMeters) implements Me
                         .register(registry);
             }
             registry.gauge("guard.waiters", cache, keyspace, Keyspace::waiters);
-            registry.gauge("guard.invalidations.pending", cache, keyspace.writes(), Writes::pending);
+            registry.gauge("guard.invalidations.pending", cache, keyspace, Keyspace::pendingInvalidations);
             if (stockMeters) {
                 new StockMeters(name, keyspace.counters()).bindTo(registry);
             }

@@ -2,43 +2,47 @@ package dev.redisguard.spring.client;
 
 import dev.redisguard.spring.CacheSettings;
 import dev.redisguard.spring.GuardException;
+import dev.redisguard.spring.GuardUnavailableException.Reason;
 import dev.redisguard.spring.client.Counters.Event;
-import dev.redisguard.spring.client.WaitingRoom.Waiter;
 import dev.redisguard.spring.redis.Command;
-import dev.redisguard.spring.redis.Node;
 import dev.redisguard.spring.redis.RedisDownException;
+import dev.redisguard.spring.redis.Replies;
 import java.time.Duration;
+import java.util.ArrayList;
 import java.util.Collection;
+import java.util.Collections;
 import java.util.HashMap;
-import java.util.Iterator;
+import java.util.LinkedHashMap;
 import java.util.List;
 import java.util.Map;
 import java.util.concurrent.CompletableFuture;
-import java.util.concurrent.ConcurrentHashMap;
+import java.util.function.UnaryOperator;
+import java.util.stream.IntStream;
+import org.apache.commons.logging.Log;
+import org.apache.commons.logging.LogFactory;
 
-/** The keys of one cache, and the reads of them. */
+/** The keys of one cache, and the reads and puts of them. */
 public final class Keyspace {
 
-    private static final int MAX_MGET_KEYS = 1000;
+    private static final Log LOG = LogFactory.getLog(Keyspace.class);
+    private static final int MAX_DEPTH = 16;
+
+    /** A longer allowance for a put to arrive would fence more of those that came soon after another write. */
+    private static final Duration MAX_TRANSIT = Duration.ofSeconds(1);
 
     final Client client;
-    final String name;
     final CacheSettings settings;
     final Counters counters = new Counters();
-    final Journal journal;
-    final LocalTier local;
 
-    private final Writes writes;
-    private final Map<String, WaitingRoom> rooms = new ConcurrentHashMap<>();
+    private final String commonPrefix;
+    private final LocalTier local;
 
     /** The local tier copies only keys under {@code commonPrefix}. */
-    public Keyspace(Client client, String name, String commonPrefix, CacheSettings settings) {
+    public Keyspace(Client client, String commonPrefix, CacheSettings settings) {
         this.client = client;
-        this.name = name;
+        this.commonPrefix = commonPrefix;
         this.settings = settings;
-        journal = new Journal(client.redis, client.keyPrefix + "journal:" + name);
-        local = new LocalTier(client, commonPrefix, settings);
-        writes = new Writes(this);
+        local = new LocalTier(client, commonPrefix, settings, counters);
     }
 
     public CacheSettings settings() {
@@ -49,35 +53,37 @@ public final class Keyspace {
         return counters;
     }
 
-    public Writes writes() {
-        return writes;
+    public Invalidations invalidations() {
+        return client.invalidations();
     }
 
-    public int waiters() {
-        return rooms.values().stream().mapToInt(WaitingRoom::size).sum();
+    /** How many invalidations that concern this cache Redis has yet to acknowledge. */
+    public long pendingInvalidations() {
+        return invalidations()
+                .pending()
+                .map(Invalidation::scope)
+                .filter(scope -> scope.startsWith(commonPrefix) || commonPrefix.startsWith(scope))
+                .count();
     }
 
-    /** Reads without waiting. */
-    public Read read(String key) {
-        LocalTier.Copy copy = local.before(key);
-        return copy != null && copy.isFresh() ? localHit(copy) : local.after(key, copy, request(key));
+    public long waiters() {
+        return client.waiters.count(this);
     }
 
     /** Reads many keys without waiting. Their leases count as one load. */
-    public Map<String, Read> readAll(Collection<String> keys) {
+    public Map<String, Read> readAll(Collection<String> keys, int depth) {
         Map<String, Read> reads = new HashMap<>();
-        Map<String, LocalTier.Copy> remote = new HashMap<>();
+        Map<String, LocalTier.Copy> remote = new LinkedHashMap<>();
         for (String key : keys) {
-            LocalTier.Copy copy = local.before(key);
+            LocalTier.Copy copy = depth > 0 ? null : local.before(key);
             if (copy != null && copy.isFresh()) {
-                reads.put(key, localHit(copy));
-            } else if (writes.isPending(key)) {
-                reads.put(key, Read.DOWN);
+                reads.put(key, local.hit(copy));
             } else {
                 remote.put(key, copy);
             }
         }
-        requestAll(remote.keySet()).forEach((key, read) -> reads.put(key, local.after(key, remote.get(key), read)));
+        askAll(remote.keySet(), read -> withTerms(read, depth))
+                .forEach((key, read) -> reads.put(key, depth > 0 ? read : local.after(key, remote.get(key), read)));
         return reads;
     }
 
@@ -86,22 +92,67 @@ public final class Keyspace {
         return ask(key, Command.on("GUARD.PEEK", key));
     }
 
-    /**
-     * Carries on a read that was refused, until the deadline. The result is a refusal only if that passes in vain.
-     * Whoever cancels the future must check that it had not already brought a lease.
-     */
-    public CompletableFuture<Read> await(String key, Read refusal, long began, long deadline) {
-        Waiter waiter = new Waiter(began, deadline, new CompletableFuture<>());
-        WaitingRoom room;
-        do {
-            room = rooms.computeIfAbsent(key, k -> new WaitingRoom(this, k, closed -> rooms.remove(k, closed)));
-        } while (!room.join(waiter, refusal));
-        return waiter.result();
+    /** Reads, and waits if it must. Whoever cancels the future must check that it had not already brought a lease. */
+    public CompletableFuture<Read> await(String key, Terms terms) {
+        LocalTier.Copy copy = terms.depth() > 0 ? null : local.before(key);
+        if (copy != null && copy.isFresh()) {
+            return CompletableFuture.completedFuture(local.hit(copy));
+        }
+        Waiter waiter = client.waiters.add(new Waiter(this, key, client.waiters.newTicket(), terms, false));
+        try {
+            Read read = ask(key, waiter.withTerms(Command.on("GUARD.GET", key)));
+            waiter.replied(terms.depth() > 0 ? read : local.after(key, copy, read));
+        } catch (RuntimeException refusal) {
+            waiter.cancel(false);
+            throw refusal;
+        }
+        return waiter;
     }
 
-    /** Leave for a batch to load while Redis is down, or null at the cap. */
-    public Lease outageLease() {
-        return OutageLease.tryTake(this, OutageLease.Audience.NOBODY);
+    /** As {@link #await}, for the keys that a batch was refused. In an outage, it must {@link #claim} them. */
+    public Map<String, CompletableFuture<Read>> awaitAll(Collection<String> keys, Terms terms) {
+        String ticket = client.waiters.newTicket();
+        Map<String, Waiter> waiters = new LinkedHashMap<>();
+        keys.forEach(key -> waiters.put(key, client.waiters.add(new Waiter(this, key, ticket, terms, true))));
+        try {
+            askAll(keys, read -> waiters.values().iterator().next().withTerms(read))
+                    .forEach((key, read) -> waiters.get(key).replied(read));
+        } catch (RuntimeException refusal) {
+            waiters.values().forEach(waiter -> waiter.cancel(false));
+            throw refusal;
+        }
+        return Collections.unmodifiableMap(waiters);
+    }
+
+    /** Leave for a batch to load keys while Redis is down. */
+    public Map<String, Read> claim(Collection<String> keys) {
+        return client.outage.claim(this, keys);
+    }
+
+    /**
+     * Stores a value over whatever is there, unless the key was written since the value was made: then nobody knows
+     * which the origin saw last.
+     *
+     * @param eviction what to send in its place if a failover may have lost it
+     * @param since when the write to the origin began, or null if the value follows none
+     * @return false if the key must be invalidated instead
+     */
+    public boolean put(Invalidation eviction, Entry entry, Long since) {
+        String key = eviction.subject();
+        long sent = System.nanoTime();
+        Duration transit = client.timeout.compareTo(MAX_TRANSIT) < 0 ? client.timeout : MAX_TRANSIT;
+        Duration lag = since == null ? null : transit.plusNanos(sent - since).plusMillis(1);
+        invalidations().remember(eviction);
+        try {
+            boolean stored = Replies.isOk(client.redis.call(write(key, entry).option("LAG", lag)));
+            counters.add(stored ? Event.PUT : Event.EVICTED);
+            return since == null || System.nanoTime() - sent < transit.toNanos();
+        } catch (GuardException failure) {
+            LOG.debug("Cannot put, so invalidating", failure);
+            return false;
+        } finally {
+            local.changed(key);
+        }
     }
 
     /** Removes an entry if it still holds a value that cannot be decoded. */
@@ -116,120 +167,85 @@ public final class Keyspace {
         }
     }
 
-    public void close() {
-        rooms.values().forEach(WaitingRoom::expireAll);
-        local.close();
-        writes.close();
-    }
-
-    void dismissWaiters(String key) {
-        WaitingRoom room = rooms.get(key);
-        if (room != null) {
-            room.letAllLoad();
-        }
-    }
-
-    Read request(String key) {
-        return ask(key, withTerms(Command.on("GUARD.GET", key)));
-    }
-
     /**
-     * Waits in the server, on a waiting connection whose permit the caller has taken. The server will not block that
-     * connection again while it holds a lease, so a lease keeps it.
+     * Stores what was loaded under a lease that has been given up. A key in demand is by now another's to load, and if
+     * all who load it commit as slowly, only a put can fill it.
      */
-    Read requestBlocking(String key, Duration wait) {
-        Runnable giveBack = client.waitingConnections::release;
-        Read read = Read.DOWN;
-        try {
-            if (writes.isPending(key)) {
-                return read;
-            }
-            Node.Borrowed link = client.redis.owner(key).borrow();
-            Runnable onEnd = () -> {
-                link.close();
-                client.waitingConnections.release();
-            };
-            giveBack = onEnd;
-            Object reply = link.call(withTerms(Command.on("GUARD.GET", key)).with("WAIT", wait), wait);
-            read = Read.parse(reply, token -> new ServerLease(this, key, token, onEnd));
-            return read;
-        } finally {
-            if (read.lease() == null) {
-                giveBack.run();
-            }
-        }
-    }
-
-    /** Fills under a new lease what was loaded under an earlier one. LAG covers the time between. */
     void fillLate(String key, Entry entry, long viewStart) {
-        Lease lease = request(key).lease();
-        if (lease != null) {
-            lease.fill(entry, viewStart);
+        Read read = ask(key, withTerms(Command.on("GUARD.GET", key), 0));
+        if (read.lease() != null) {
+            read.lease().fill(entry, viewStart);
+        } else if (read.refusal() == Reason.LOADING) {
+            Invalidation eviction = new Invalidation(Invalidation.Kind.KEY, key, false, commonPrefix);
+            if (!put(eviction, entry, viewStart - settings.lag().toNanos())) {
+                invalidations().send(List.of(eviction));
+            }
         }
     }
 
     /** The command that stores a value, or a NULL marker. */
     Command write(String key, Entry entry) {
-        if (entry.value() == null) {
-            return Command.on("GUARD.SETNULL", key).option("TTL", entry.ttl());
+        Command write = entry.value() == null
+                ? Command.on("GUARD.SETNULL", key)
+                : Command.on("GUARD.SETJ", key)
+                        .with((Object) entry.value())
+                        .option("JITTER", entry.jitter())
+                        .option("STALE", settings.stale())
+                        .option("AHEAD", settings.aheadWithin(entry.ttl()));
+        return client.withTags(write.option("TTL", entry.ttl()), entry.tags());
+    }
+
+    Command withTerms(Command read, int depth) {
+        read.with("BIND")
+                .option("HOLD", settings.hold())
+                .option("DEPTH", depth > 0 ? Math.min(depth, MAX_DEPTH) : null);
+        return read.with(local.isEnabled() ? "WITHTTL" : "BARE");
+    }
+
+    /** Takes a reply, or the exception in its place. */
+    Read parse(String key, Object reply) {
+        if (reply instanceof GuardException refusal && !(reply instanceof RedisDownException)) {
+            throw refusal;
         }
-        return Command.on("GUARD.SETJ", key)
-                .with((Object) entry.value())
-                .option("TTL", entry.ttl())
-                .option("JITTER", entry.jitter())
-                .option("STALE", settings.stale())
-                .option("AHEAD", settings.aheadWithin(entry.ttl()));
+        return reply instanceof RedisDownException ? Read.DOWN : adopt(client.leases.parse(key, reply));
+    }
+
+    Read adopt(Read read) {
+        if (read.lease() instanceof ServerLease lease) {
+            lease.serve(this);
+        }
+        return read;
     }
 
     private Read ask(String key, Command command) {
         try {
-            // Until an invalidation is acknowledged, what Redis holds is known to be old.
-            return writes.isPending(key) ? Read.DOWN : parse(key, client.redis.call(command));
+            return invalidations().isPending(key) ? Read.DOWN : parse(key, client.redis.call(command));
         } catch (RedisDownException failure) {
             return Read.DOWN;
         }
     }
 
-    private Map<String, Read> requestAll(Collection<String> keys) {
-        List<List<String>> groups = client.redis.groups(keys, MAX_MGET_KEYS);
-        Iterator<Object> replies =
-                client.redis.callAll(groups.stream().map(this::mget).toList()).iterator();
+    private Map<String, Read> askAll(Collection<String> keys, UnaryOperator<Command> terms) {
         Map<String, Read> reads = new HashMap<>();
-        GuardException refusal = null;
-        for (List<String> group : groups) {
-            Object reply = replies.next();
-            if (reply instanceof RedisDownException) {
-                group.forEach(key -> reads.put(key, Read.DOWN));
-            } else if (reply instanceof GuardException failure) {
-                refusal = failure;
-            } else {
-                Iterator<?> each = ((List<?>) reply).iterator();
-                group.forEach(key -> reads.put(key, parse(key, each.next())));
-            }
-        }
-        if (refusal != null) {
+        List<GuardException> refusals = new ArrayList<>(0);
+        client.redis.callGrouped(
+                keys.stream().filter(key -> !invalidations().isPending(key)).toList(),
+                key -> key,
+                some -> terms.apply(
+                        Command.near(some[0], "GUARD.MGET").with(some.length).with(some)),
+                (group, reply) -> {
+                    if (reply instanceof List<?> each) {
+                        IntStream.range(0, group.size())
+                                .forEach(i -> reads.put(group.get(i), parse(group.get(i), each.get(i))));
+                    } else if (!(reply instanceof RedisDownException)) {
+                        refusals.add((GuardException) reply);
+                    }
+                });
+        if (!refusals.isEmpty()) {
             reads.values().forEach(Read::abandon);
-            throw refusal;
+            throw refusals.get(0);
         }
+        keys.forEach(key -> reads.putIfAbsent(key, Read.DOWN));
         return reads;
-    }
-
-    private Command mget(List<String> keys) {
-        return withTerms(
-                Command.near(keys.get(0), "GUARD.MGET").with(keys.size()).with(keys.toArray()));
-    }
-
-    private Command withTerms(Command read) {
-        read.with("BIND").option("HOLD", settings.hold());
-        return local.isEnabled() ? read.with("WITHTTL") : read;
-    }
-
-    private Read parse(String key, Object reply) {
-        return Read.parse(reply, token -> new ServerLease(this, key, token, () -> {}));
-    }
-
-    private Read localHit(LocalTier.Copy copy) {
-        counters.add(Event.LOCAL_HIT);
-        return Read.answer(copy.value(), 0);
     }
 }

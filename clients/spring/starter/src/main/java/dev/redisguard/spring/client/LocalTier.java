@@ -3,6 +3,7 @@ package dev.redisguard.spring.client;
 import com.github.benmanes.caffeine.cache.Cache;
 import com.github.benmanes.caffeine.cache.Caffeine;
 import dev.redisguard.spring.CacheSettings;
+import dev.redisguard.spring.client.Counters.Event;
 import dev.redisguard.spring.redis.Feed;
 import dev.redisguard.spring.redis.Node;
 import dev.redisguard.spring.redis.Redis;
@@ -21,7 +22,7 @@ import org.apache.commons.logging.LogFactory;
  * <p>An invalidation can overtake the reply that it concerns, as they come on different connections. So a read first
  * leaves a claim under the key, and stores its reply only if that claim is still there.
  */
-final class LocalTier implements Feed.Listener {
+final class LocalTier {
 
     private static final Log LOG = LogFactory.getLog(LocalTier.class);
 
@@ -40,10 +41,6 @@ final class LocalTier implements Feed.Listener {
             this.feed = feed;
         }
 
-        byte[] value() {
-            return value;
-        }
-
         boolean isFresh() {
             return System.nanoTime() - readAt < freshNanos && feed.isOpen();
         }
@@ -51,13 +48,15 @@ final class LocalTier implements Feed.Listener {
 
     private final Redis redis;
     private final String prefix;
+    private final Counters counters;
     private final long maxAgeNanos;
     private final Map<Node, Feed> feeds = new ConcurrentHashMap<>();
 
     /** Null when the tier is off. */
     private final Cache<String, Copy> copies;
 
-    LocalTier(Client client, String prefix, CacheSettings settings) {
+    LocalTier(Client client, String prefix, CacheSettings settings, Counters counters) {
+        this.counters = counters;
         this.prefix = prefix;
         redis = client.redis;
         maxAgeNanos = settings.localMaxAge().toNanos();
@@ -68,6 +67,7 @@ final class LocalTier implements Feed.Listener {
                         .expireAfterWrite(settings.localMaxAge())
                         .build();
         if (isEnabled()) {
+            client.localTiers.add(this);
             client.threads.repeat(Duration.ofSeconds(1), this::keepFeeds);
         }
     }
@@ -78,8 +78,9 @@ final class LocalTier implements Feed.Listener {
 
     /** A fresh copy, or else the claim to pass to {@link #after}. Null if the key's primary is not being tracked. */
     Copy before(String key) {
-        Feed feed = isEnabled() && key.startsWith(prefix) ? feed(key) : null;
-        if (feed == null) {
+        Node owner = isEnabled() && key.startsWith(prefix) ? redis.owner(key) : null;
+        Feed feed = owner == null ? null : feeds.get(owner);
+        if (feed == null || !feed.isOpen()) {
             return null;
         }
         Copy copy = copies.getIfPresent(key);
@@ -110,17 +111,28 @@ final class LocalTier implements Feed.Listener {
         return read;
     }
 
-    @Override
-    public void changed(String key) {
-        if (isEnabled()) {
+    Read hit(Copy copy) {
+        counters.add(Event.LOCAL_HIT);
+        return Read.answer(copy.value, 0);
+    }
+
+    /** Null stands for all keys. */
+    void changed(String key) {
+        if (isEnabled() && key == null) {
+            copies.invalidateAll();
+        } else if (isEnabled()) {
             copies.invalidate(key);
         }
     }
 
-    @Override
-    public void flushed() {
-        if (isEnabled()) {
-            copies.invalidateAll();
+    /** This process must not wait for tracking to tell it what it did itself. */
+    void drop(Invalidation invalidation) {
+        if (invalidation.isPurge()) {
+            if (invalidation.mayCover(prefix) || invalidation.subject().startsWith(prefix)) {
+                changed(null);
+            }
+        } else {
+            changed(invalidation.subject());
         }
     }
 
@@ -133,15 +145,6 @@ final class LocalTier implements Feed.Listener {
         return old.feed == feed ? old : new Copy(old.value, old.readAt, 0, feed);
     }
 
-    private Feed feed(String key) {
-        try {
-            Feed feed = feeds.get(redis.owner(key));
-            return feed != null && feed.isOpen() ? feed : null;
-        } catch (RedisDownException unknownOwner) {
-            return null;
-        }
-    }
-
     private void keepFeeds() {
         List<Node> primaries = redis.primaries();
         feeds.forEach((node, feed) -> {
@@ -149,10 +152,10 @@ final class LocalTier implements Feed.Listener {
                 feeds.remove(node).close();
             }
         });
-        for (Node primary : primaries) {
+        for (Node primary : primaries.stream().filter(Node::isUp).toList()) {
             try {
                 if (!feeds.containsKey(primary)) {
-                    feeds.put(primary, primary.track(prefix, this));
+                    feeds.put(primary, primary.track(prefix, this::changed));
                 }
                 feeds.get(primary).heartbeat();
             } catch (RedisDownException failure) {

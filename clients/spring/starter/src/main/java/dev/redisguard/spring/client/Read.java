@@ -7,6 +7,7 @@ import java.nio.charset.StandardCharsets;
 import java.util.Arrays;
 import java.util.List;
 import java.util.Locale;
+import java.util.Optional;
 import java.util.function.Function;
 
 /**
@@ -25,6 +26,9 @@ public record Read(boolean answered, byte[] value, Lease lease, Reason refusal, 
 
     static final Read DOWN = refused(Reason.OUTAGE, 0);
 
+    /** The answer will come through the inbox. */
+    static final Read WAIT = refused(Reason.LOADING, 0);
+
     static Read answer(byte[] value, long millis) {
         return new Read(true, value, null, null, millis);
     }
@@ -37,24 +41,32 @@ public record Read(boolean answered, byte[] value, Lease lease, Reason refusal, 
         return new Read(false, null, null, reason, millis);
     }
 
-    /** Parses a reply of {@code GUARD.GET}. */
+    /** Parses a reply of {@code GUARD.GET}. {@code leases} gives null for a token that is already in hand. */
     static Read parse(Object reply, Function<String, Lease> leases) {
+        if (reply instanceof byte[] bare) {
+            return hit(bare, 0);
+        }
         List<?> fields = (List<?>) reply;
         String status = Replies.text(fields.get(0));
-        if (status.equals("hit") && Arrays.equals((byte[]) fields.get(1), DISMISSAL)) {
-            return UNGUARDED;
-        }
         return switch (status) {
-            case "hit", "stale" -> answer((byte[]) fields.get(1), fields.size() > 2 ? (Long) fields.get(2) : 0);
+            case "hit", "stale" -> hit((byte[]) fields.get(1), fields.size() > 2 ? (Long) fields.get(2) : 0);
             case "null" -> answer(null, 0);
             case "miss" -> refused(Reason.LOADING, 0);
-            case "lease" -> leased(leases.apply(Replies.text(fields.get(1))));
+            case "wait" -> WAIT;
+            case "lease" ->
+                Optional.ofNullable(leases.apply(Replies.text(fields.get(1))))
+                        .map(Read::leased)
+                        .orElse(WAIT);
             case "refresh" ->
                 new Read(true, (byte[]) fields.get(1), leases.apply(Replies.text(fields.get(2))), null, 0);
             case "retry" ->
                 refused(Reason.valueOf(Replies.text(fields.get(2)).toUpperCase(Locale.ROOT)), (Long) fields.get(1));
             default -> throw new GuardException("The Guard module is newer than this client: it replied " + status);
         };
+    }
+
+    private static Read hit(byte[] value, long millis) {
+        return Arrays.equals(value, DISMISSAL) ? UNGUARDED : answer(value, millis);
     }
 
     public boolean isDown() {

@@ -4,6 +4,7 @@ import java.nio.charset.StandardCharsets;
 import java.security.MessageDigest;
 import java.security.NoSuchAlgorithmException;
 import java.util.HexFormat;
+import java.util.List;
 import java.util.function.Function;
 import org.springframework.util.Assert;
 
@@ -12,6 +13,9 @@ public final class Ids {
 
     /** The server's limit is 64 KiB for the whole key. */
     private static final int MAX_KEY_BYTES = 64 * 1024;
+
+    /** How the ids start of text that cannot stand as it is. */
+    public static final List<String> RESPELT = List.of("[\\text,", "[\\chars,", "[\\long,");
 
     private static final int DIGEST_BYTES = 16;
 
@@ -33,13 +37,17 @@ public final class Ids {
         return tooLong ? "[\\long," + digest(id) + "]" : id;
     }
 
-    static String digest(String text) {
+    /** In lowercase hex. */
+    public static String sha256(byte[] bytes) {
         try {
-            byte[] hash = MessageDigest.getInstance("SHA-256").digest(text.getBytes(StandardCharsets.UTF_8));
-            return HexFormat.of().formatHex(hash, 0, DIGEST_BYTES);
+            return HexFormat.of().formatHex(MessageDigest.getInstance("SHA-256").digest(bytes));
         } catch (NoSuchAlgorithmException failure) {
             throw new IllegalStateException("Every JDK has SHA-256", failure);
         }
+    }
+
+    static String digest(String text) {
+        return sha256(text.getBytes(StandardCharsets.UTF_8)).substring(0, 2 * DIGEST_BYTES);
     }
 
     /** An argument has nothing but its identity, as a lambda or a request has. */

@@ -2,10 +2,11 @@ package dev.redisguard.spring.redis;
 
 import dev.redisguard.spring.GuardException;
 import java.time.Duration;
+import java.util.Collection;
 import java.util.List;
 import java.util.concurrent.Executor;
-import org.springframework.data.redis.connection.RedisClusterConfiguration;
 import org.springframework.data.redis.connection.RedisConnectionFactory;
+import org.springframework.data.redis.connection.RedisNode;
 import org.springframework.data.redis.connection.RedisSentinelConfiguration;
 import org.springframework.data.redis.connection.jedis.JedisConnectionFactory;
 import org.springframework.data.redis.connection.lettuce.LettuceConnectionFactory;
@@ -15,7 +16,7 @@ interface Driver {
 
     static Driver of(RedisConnectionFactory factory, Duration timeout, Executor connector) {
         if (factory instanceof LettuceConnectionFactory lettuce) {
-            return new LettuceDriver(lettuce, timeout, connector);
+            return new LettuceDriver(lettuce, connector);
         }
         if (factory instanceof JedisConnectionFactory jedis) {
             return new JedisDriver(jedis, timeout);
@@ -36,20 +37,20 @@ interface Driver {
     List<Address> addresses();
 
     /** Null without Sentinel, or if the driver follows it by itself. */
-    RedisSentinelConfiguration sentinel();
+    default RedisSentinelConfiguration sentinel() {
+        return null;
+    }
 
-    /** A link for many threads at once, which therefore must never block. */
-    Link shared(Address address);
+    /** Opens a link to a server, or else with the login of a Sentinel. */
+    Link.Duplex open(Address address, boolean isSentinel);
 
-    /** A link for one thread at a time. */
-    Link dedicated(Address address);
-
-    Feed track(Address address, String prefix, Feed.Listener listener);
+    /** How many links a node's callers take turns on, or 0 if any number can share one. */
+    int poolSize();
 
     default void close() {}
 
-    static List<Address> addressesOf(RedisClusterConfiguration cluster) {
-        return cluster.getClusterNodes().stream()
+    static List<Address> addressesOf(Collection<RedisNode> nodes) {
+        return nodes.stream()
                 .map(seed -> new Address(seed.getHost(), seed.getPort()))
                 .toList();
     }

@@ -7,8 +7,15 @@ import java.util.List;
 record ErrorReply(String message) {
 
     /** States of a server that pass, or that a failover ends. */
-    private static final List<String> OUTAGES = List.of(
-            "LOADING", "CLUSTERDOWN", "MASTERDOWN", "READONLY", "BUSY Redis", "BUSY Valkey", "NOREPLICAS", "MISCONF");
+    private static final List<String> OUTAGES =
+            List.of("LOADING", "CLUSTERDOWN", "MASTERDOWN", "READONLY", "BUSY Redis", "BUSY Valkey");
+
+    /** States that pass too, and in which it still serves reads. */
+    private static final List<String> REFUSALS = List.of("NOREPLICAS", "MISCONF", "OOM", "BUSY");
+
+    boolean refusesWrites() {
+        return !isOutage() && REFUSALS.stream().anyMatch(message::startsWith);
+    }
 
     boolean isOutage() {
         return OUTAGES.stream().anyMatch(message::startsWith);
@@ -31,11 +38,12 @@ record ErrorReply(String message) {
 
     GuardException toException() {
         if (message.startsWith("ERR unknown command 'GUARD.")) {
-            return new GuardException("This Redis server has not loaded the Guard module. Add `loadmodule"
-                    + " /path/to/libredis_guard.so` to the configuration of every node. Where modules cannot be"
-                    + " loaded, as on most managed Redis services, set guard.enabled=false.");
+            return new GuardException(
+                    "This Redis server has not loaded the Guard module, or an old one. Add `loadmodule"
+                            + " /path/to/libredis_guard.so` to the configuration of every node. Where modules cannot be"
+                            + " loaded, as on most managed Redis services, set guard.enabled=false.");
         }
-        if (message.startsWith("TRYAGAIN")) {
+        if (isOutage() || refusesWrites() || isRedirect()) {
             return new RedisDownException(message, null);
         }
         return new GuardException("Redis refused a command: " + message);

@@ -18,14 +18,15 @@ final class JedisDriver implements Driver {
 
     private final JedisConnectionFactory factory;
     private final Duration timeout;
-    private final JedisClientConfig config;
-    private final int poolSize;
 
     JedisDriver(JedisConnectionFactory factory, Duration timeout) {
         this.factory = factory;
         this.timeout = timeout;
-        config = clientConfig();
-        poolSize = factory.getClientConfiguration()
+    }
+
+    @Override
+    public int poolSize() {
+        return factory.getClientConfiguration()
                 .getPoolConfig()
                 .map(pool -> pool.getMaxTotal() > 0 ? pool.getMaxTotal() : Integer.MAX_VALUE)
                 .orElse(DEFAULT_POOL_SIZE);
@@ -39,7 +40,7 @@ final class JedisDriver implements Driver {
     @Override
     public List<Address> addresses() {
         return isCluster()
-                ? Driver.addressesOf(cluster())
+                ? Driver.addressesOf(cluster().getClusterNodes())
                 : List.of(new Address(factory.getHostName(), factory.getPort()));
     }
 
@@ -53,30 +54,21 @@ final class JedisDriver implements Driver {
     }
 
     @Override
-    public Link shared(Address address) {
-        return new LinkPool(poolSize, () -> dedicated(address));
+    public Link.Duplex open(Address address, boolean isSentinel) {
+        return new JedisLink(address, clientConfig(isSentinel));
     }
 
-    @Override
-    public JedisLink dedicated(Address address) {
-        return new JedisLink(address, config);
-    }
-
-    @Override
-    public Feed track(Address address, String prefix, Feed.Listener listener) {
-        return new MessageFeed(dedicated(address), prefix, listener, timeout);
-    }
-
-    private JedisClientConfig clientConfig() {
+    private JedisClientConfig clientConfig(boolean isSentinel) {
         JedisClientConfiguration settings = factory.getClientConfiguration();
         WithAuthentication login =
                 cluster() != null ? cluster() : sentinel() != null ? sentinel() : factory.getStandaloneConfiguration();
         DefaultJedisClientConfig.Builder builder =
-                DefaultJedisClientConfig.builder().database(factory.getDatabase());
-        if (StringUtils.hasText(login.getUsername())) {
-            builder.user(login.getUsername());
-        }
-        login.getPassword().map(String::new).ifPresent(builder::password);
+                DefaultJedisClientConfig.builder().database(isSentinel ? 0 : factory.getDatabase());
+        String user = isSentinel ? sentinel().getSentinelUsername() : login.getUsername();
+        builder.user(StringUtils.hasText(user) ? user : null);
+        (isSentinel ? sentinel().getSentinelPassword() : login.getPassword())
+                .map(String::new)
+                .ifPresent(builder::password);
         settings.getClientName().ifPresent(builder::clientName);
         builder.ssl(settings.isUseSsl());
         settings.getSslSocketFactory().ifPresent(builder::sslSocketFactory);

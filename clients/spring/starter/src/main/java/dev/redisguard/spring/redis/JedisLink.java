@@ -10,7 +10,7 @@ import redis.clients.jedis.exceptions.JedisDataException;
 import redis.clients.jedis.exceptions.JedisException;
 
 /** One Jedis connection. */
-final class JedisLink implements MessageLink {
+final class JedisLink implements Link.Duplex {
 
     private final Socket socket;
     private volatile boolean closed;

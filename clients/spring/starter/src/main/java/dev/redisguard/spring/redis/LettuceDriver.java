@@ -1,15 +1,12 @@
 package dev.redisguard.spring.redis;
 
-import dev.redisguard.spring.GuardException;
 import io.lettuce.core.AbstractRedisClient;
 import io.lettuce.core.RedisClient;
 import io.lettuce.core.RedisURI;
 import io.lettuce.core.codec.ByteArrayCodec;
-import io.lettuce.core.protocol.ProtocolVersion;
 import io.lettuce.core.resource.ClientResources;
 import io.lettuce.core.resource.DefaultEventLoopGroupProvider;
 import io.lettuce.core.resource.EventLoopGroupProvider;
-import java.time.Duration;
 import java.util.List;
 import java.util.concurrent.CompletableFuture;
 import java.util.concurrent.Executor;
@@ -29,7 +26,6 @@ import org.springframework.data.redis.connection.lettuce.RedisCredentialsProvide
 final class LettuceDriver implements Driver {
 
     private final LettuceConnectionFactory factory;
-    private final Duration timeout;
     private final Executor connector;
 
     /** A command from a callback on one of the application's event loops must not wait for that same loop. */
@@ -40,9 +36,8 @@ final class LettuceDriver implements Driver {
     /** The factory's settings for its servers. It shows those of a static master/replica set-up in no other way. */
     private final RedisConfiguration servers;
 
-    LettuceDriver(LettuceConnectionFactory factory, Duration timeout, Executor connector) {
+    LettuceDriver(LettuceConnectionFactory factory, Executor connector) {
         this.factory = factory;
-        this.timeout = timeout;
         this.connector = connector;
         Object configured = new DirectFieldAccessor(factory).getPropertyValue("configuration");
         servers = configured != null ? (RedisConfiguration) configured : factory.getStandaloneConfiguration();
@@ -59,7 +54,7 @@ final class LettuceDriver implements Driver {
     @Override
     public List<Address> addresses() {
         if (servers instanceof RedisClusterConfiguration cluster) {
-            return Driver.addressesOf(cluster);
+            return Driver.addressesOf(cluster.getClusterNodes());
         }
         if (servers instanceof RedisStaticMasterReplicaConfiguration fixed) {
             return fixed.getNodes().stream()
@@ -78,22 +73,14 @@ final class LettuceDriver implements Driver {
     }
 
     @Override
-    public Link shared(Address address) {
-        return dedicated(address);
+    public int poolSize() {
+        return 0;
     }
 
     @Override
-    public LettuceLink dedicated(Address address) {
-        return new LettuceLink(
-                CompletableFuture.supplyAsync(() -> client.connect(ByteArrayCodec.INSTANCE, uri(address)), connector));
-    }
-
-    @Override
-    public Feed track(Address address, String prefix, Feed.Listener listener) {
-        if (client.getOptions().getConfiguredProtocolVersion() == ProtocolVersion.RESP2) {
-            throw new GuardException("The local tier needs RESP3, but Lettuce is set to RESP2");
-        }
-        return new LettuceFeed(dedicated(address), prefix, listener, timeout);
+    public Link.Duplex open(Address address, boolean isSentinel) {
+        return new LettuceLink(CompletableFuture.supplyAsync(
+                () -> client.connect(ByteArrayCodec.INSTANCE, uri(address, isSentinel)), connector));
     }
 
     @Override
@@ -110,7 +97,7 @@ final class LettuceDriver implements Driver {
         return (ClientResources) resources.getProxy();
     }
 
-    private RedisURI uri(Address address) {
+    private RedisURI uri(Address address, boolean isSentinel) {
         LettuceClientConfiguration settings = factory.getClientConfiguration();
         RedisCredentialsProviderFactory credentials =
                 settings.getRedisCredentialsProviderFactory().orElse(new RedisCredentialsProviderFactory() {});
@@ -120,9 +107,12 @@ final class LettuceDriver implements Driver {
                         .withSsl(settings.isUseSsl())
                         .withVerifyPeer(settings.getVerifyMode())
                         .withStartTls(settings.isStartTls());
-        uri.withDatabase(factory.getDatabase())
+        uri.withDatabase(isSentinel ? 0 : factory.getDatabase())
                 .withTimeout(settings.getCommandTimeout())
-                .withAuthentication(credentials.createCredentialsProvider(servers));
+                .withAuthentication(
+                        isSentinel
+                                ? credentials.createSentinelCredentialsProvider(sentinel())
+                                : credentials.createCredentialsProvider(servers));
         settings.getClientName().ifPresent(uri::withClientName);
         return uri.build();
     }

@@ -1,15 +1,19 @@
 package dev.redisguard.spring.redis;
 
+import dev.redisguard.spring.GuardException;
 import io.lettuce.core.RedisChannelHandler;
 import io.lettuce.core.RedisCommandExecutionException;
 import io.lettuce.core.RedisConnectionStateListener;
 import io.lettuce.core.api.StatefulRedisConnection;
+import io.lettuce.core.api.push.PushListener;
 import io.lettuce.core.codec.ByteArrayCodec;
 import io.lettuce.core.protocol.AsyncCommand;
 import io.lettuce.core.protocol.CommandArgs;
 import io.lettuce.core.protocol.ProtocolKeyword;
+import io.lettuce.core.protocol.ProtocolVersion;
 import java.time.Duration;
 import java.util.ArrayList;
+import java.util.Arrays;
 import java.util.List;
 import java.util.concurrent.CompletableFuture;
 import java.util.concurrent.ExecutionException;
@@ -19,12 +23,13 @@ import java.util.concurrent.TimeoutException;
 import java.util.concurrent.atomic.AtomicBoolean;
 
 /** One Lettuce connection, which any number of threads may share. */
-final class LettuceLink implements Link {
+final class LettuceLink implements Link.Duplex {
 
     /** Lettuce's own timeout would cut a wait short. */
     private static final Duration LONGER_THAN_ANY_WAIT = Duration.ofHours(2);
 
     private final CompletableFuture<StatefulRedisConnection<byte[], byte[]>> connection;
+    private final Mailbox messages = new Mailbox();
     private final AtomicBoolean closed = new AtomicBoolean();
 
     LettuceLink(CompletableFuture<StatefulRedisConnection<byte[], byte[]>> connecting) {
@@ -62,8 +67,34 @@ final class LettuceLink implements Link {
         }
     }
 
+    @Override
+    public void post(Command command) {
+        AsyncCommand<byte[], byte[], Object> reply = translate(command);
+        reply.thenAccept(messages::add);
+        connection.thenAccept(connected -> connected.dispatch(reply));
+    }
+
+    @Override
+    public Object receive(Duration timeout) {
+        return messages.next(System.nanoTime() + timeout.toNanos());
+    }
+
+    @Override
+    public boolean takesPushes(Duration timeout) {
+        StatefulRedisConnection<byte[], byte[]> connected = connection(timeout);
+        if (connected.getOptions().getConfiguredProtocolVersion() == ProtocolVersion.RESP2) {
+            throw new GuardException("The local tier needs RESP3, but Lettuce is set to RESP2");
+        }
+        // In the shape of RESP2's message. A connection that only tracks gets no other push.
+        connected.addListener((PushListener) push -> messages.add(Arrays.asList(
+                null,
+                null,
+                push.getContent(ByteArrayCodec.INSTANCE::decodeValue).get(1))));
+        return true;
+    }
+
     /** A timeout leaves the attempt running, so that even a slow handshake ends in a connection. */
-    StatefulRedisConnection<byte[], byte[]> connection(Duration timeout) {
+    private StatefulRedisConnection<byte[], byte[]> connection(Duration timeout) {
         try {
             return await(connection, System.nanoTime() + timeout.toNanos());
         } catch (ExecutionException | TimeoutException failure) {
@@ -79,6 +110,7 @@ final class LettuceLink implements Link {
     @Override
     public void close() {
         if (!closed.getAndSet(true)) {
+            messages.close();
             connection.thenAccept(connected -> {
                 if (!((RedisChannelHandler<?, ?>) connected).isClosed()) {
                     connected.closeAsync();

@@ -22,25 +22,43 @@ final class LinkPool implements Link {
 
     @Override
     public List<Object> send(List<Command> commands, Duration timeout) {
-        // Every turn ends within a timeout, and the first failure sends the whole queue away.
+        // Every turn ends within a timeout, and the first such failure sends the whole queue away.
         turns.acquireUninterruptibly();
         try {
-            if (closed) {
-                throw new RedisDownException("The connections to Redis are closed", null);
+            while (!closed) {
+                Link reused = idle.pollFirst();
+                try {
+                    Link link = reused != null ? reused : opener.get();
+                    List<Object> replies = link.send(commands, timeout);
+                    idle.addFirst(link);
+                    return replies;
+                } catch (RedisDownException failure) {
+                    // Otherwise the server closed an idle link, which says nothing of the others.
+                    if (reused == null || failure.isTimeout()) {
+                        closed = true;
+                        throw failure;
+                    }
+                }
             }
-            Link reused = idle.pollFirst();
-            Link link = reused != null ? reused : opener.get();
-            List<Object> replies = link.send(commands, timeout);
-            idle.addFirst(link);
-            return replies;
-        } catch (RedisDownException failure) {
-            closed = true;
-            throw failure;
+            throw new RedisDownException("The connections to Redis are closed", null);
         } finally {
             turns.release();
             if (closed) {
                 close();
             }
+        }
+    }
+
+    @Override
+    public void ping(Duration timeout) {
+        for (Link link : List.copyOf(idle)) {
+            if (idle.remove(link)) {
+                link.ping(timeout);
+                idle.addLast(link);
+            }
+        }
+        if (closed) {
+            close();
         }
     }
 

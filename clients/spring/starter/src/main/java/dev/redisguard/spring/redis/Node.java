@@ -1,45 +1,35 @@
 package dev.redisguard.spring.redis;
 
-import io.github.resilience4j.circuitbreaker.CircuitBreaker;
-import io.github.resilience4j.circuitbreaker.CircuitBreakerConfig;
 import java.time.Duration;
-import java.util.Deque;
 import java.util.List;
-import java.util.Set;
-import java.util.concurrent.ConcurrentHashMap;
-import java.util.concurrent.ConcurrentLinkedDeque;
-import java.util.concurrent.TimeUnit;
-import java.util.concurrent.atomic.AtomicReference;
+import java.util.Objects;
+import java.util.concurrent.atomic.AtomicInteger;
+import java.util.function.Consumer;
+import java.util.function.Supplier;
+import java.util.stream.Stream;
 import org.apache.commons.logging.Log;
 import org.apache.commons.logging.LogFactory;
 import org.springframework.core.NestedExceptionUtils;
 
-/** One server: the links to it, and the breaker that stops asking it while it is down. */
+/** One server and the links to it. After two failures in a row, calls fail at once until a probe has succeeded. */
 public final class Node {
 
     private static final Log LOG = LogFactory.getLog(Node.class);
 
-    private static final CircuitBreakerConfig TWO_FAILURES_IN_A_ROW = CircuitBreakerConfig.custom()
-            .slidingWindow(2, 2, CircuitBreakerConfig.SlidingWindowType.COUNT_BASED)
-            .failureRateThreshold(100)
-            .waitDurationInOpenState(Duration.ofSeconds(1))
-            .permittedNumberOfCallsInHalfOpenState(1)
-            .build();
-
     private final Address address;
-    private final Driver driver;
+    private final Supplier<Link.Duplex> opener;
+    private final int poolSize;
     private final Duration timeout;
-    private final CircuitBreaker breaker;
-    private final Set<Link> borrowed = ConcurrentHashMap.newKeySet();
-    private final Deque<Link> spare = new ConcurrentLinkedDeque<>();
-    private final AtomicReference<RedisDownException> outage = new AtomicReference<>();
+    private final AtomicInteger failures = new AtomicInteger();
+    private volatile RedisDownException lastFailure;
     private volatile Link shared;
+    private volatile Link asking;
 
-    Node(Address address, Driver driver, Duration timeout) {
+    Node(Address address, Supplier<Link.Duplex> opener, int poolSize, Duration timeout) {
         this.address = address;
-        this.driver = driver;
+        this.opener = opener;
+        this.poolSize = poolSize;
         this.timeout = timeout;
-        breaker = CircuitBreaker.of(address.toString(), TWO_FAILURES_IN_A_ROW);
     }
 
     /** Runs a command on this node, whatever its key. */
@@ -47,27 +37,37 @@ public final class Node {
         return checked(send(List.of(command)).get(0));
     }
 
-    /** Throws unless the node answers and has the module. */
-    public void check(String anyKey) {
-        Object reply = send(List.of(Command.on("GUARD.PEEK", anyKey))).get(0);
-        if (!(reply instanceof ErrorReply error && error.isRedirect())) {
-            checked(reply);
+    /** Probes with a command that blocks for up to {@code wait}, on a link from {@link #open}. */
+    public Object call(Link own, Command command, Duration wait) {
+        return checked(
+                watched(() -> own.send(List.of(command), timeout.plus(wait))).get(0));
+    }
+
+    /** A link that is the caller's to close. */
+    public Link open() {
+        try {
+            return opener.get();
+        } catch (RedisDownException failure) {
+            throw failed(failure);
         }
     }
 
-    public Feed track(String prefix, Feed.Listener listener) {
-        refuseDuringOutage();
-        return driver.track(address, prefix, listener);
+    public Feed track(String prefix, Consumer<String> changed) {
+        return new Feed(opener.get(), prefix, changed, timeout);
     }
 
-    /** Takes a connection for the caller alone. */
-    public Borrowed borrow() {
-        refuseDuringOutage();
-        Link link = spare.pollFirst();
-        while (link != null && !link.isOpen()) {
-            link = spare.pollFirst();
-        }
-        return new Borrowed(link != null ? link : driver.dedicated(address));
+    public boolean isUp() {
+        return failures.get() < 2;
+    }
+
+    /** Keeps the server from closing the links that leases are bound to. */
+    public void keepAlive() {
+        Stream.of(shared, asking).filter(link -> link != null && link.isOpen()).forEach(link -> link.ping(timeout));
+    }
+
+    /** The next call connects anew. */
+    public synchronized void disconnect() {
+        Stream.of(shared, asking).filter(Objects::nonNull).forEach(Link::close);
     }
 
     @Override
@@ -80,57 +80,65 @@ public final class Node {
     }
 
     List<Object> send(List<Command> commands) {
-        if (!breaker.tryAcquirePermission()) {
-            throw down();
+        if (!isUp()) {
+            throw new RedisDownException("Redis at " + address + " is down", lastFailure);
         }
-        try {
-            List<Object> replies = sendShared(commands);
-            if (replies.get(0) instanceof ErrorReply error && error.isOutage()) {
-                throw new RedisDownException(error.message(), null);
-            }
-            breaker.onSuccess(0, TimeUnit.NANOSECONDS);
-            if (outage.get() != null && outage.getAndSet(null) != null) {
-                LOG.info("Redis at " + address + " is back");
-            }
-            return replies;
-        } catch (RuntimeException | Error failure) {
-            breaker.onError(0, TimeUnit.NANOSECONDS, failure);
-            if (failure instanceof RedisDownException cause && breaker.getState() == CircuitBreaker.State.OPEN) {
-                wentDown(cause);
-            }
-            throw failure;
-        }
+        return probe(commands, timeout);
     }
 
-    /** Opens the shared link, with time for a JVM that has yet to load the driver. */
-    void connect(Duration patience) {
-        sharedLink().send(List.of(Command.of("PING")), patience);
+    List<Object> probe(List<Command> commands, Duration patience) {
+        return watched(() -> {
+            try {
+                return sharedLink().send(commands, patience);
+            } catch (RedisDownException failure) {
+                if (failure.isTimeout()) {
+                    throw failure;
+                }
+                // The server may only have closed an idle connection.
+                return sharedLink().send(commands, patience);
+            }
+        });
     }
 
-    synchronized void close() {
-        if (shared != null) {
-            shared.close();
+    /** Follows an ASK redirect, whose two commands nothing may come between. */
+    Object ask(Command command) {
+        synchronized (this) {
+            asking = asking != null && asking.isOpen() ? asking : new LinkPool(4, opener::get);
         }
-        closeDedicated();
+        return watched(() -> asking.send(List.of(Command.of("ASKING"), command), timeout))
+                .get(1);
     }
 
     static Object checked(Object reply) {
         if (reply instanceof ErrorReply error) {
-            throw error.isOutage() ? new RedisDownException(error.message(), null) : error.toException();
+            throw error.toException();
         }
         return reply;
     }
 
-    private List<Object> sendShared(List<Command> commands) {
+    private List<Object> watched(Supplier<List<Object>> exchange) {
         try {
-            return sharedLink().send(commands, timeout);
-        } catch (RedisDownException failure) {
-            if (failure.isTimeout() || breaker.getState() != CircuitBreaker.State.CLOSED) {
-                throw failure;
+            List<Object> replies = exchange.get();
+            if (replies.get(0) instanceof ErrorReply error && error.isOutage()) {
+                throw error.toException();
             }
-            // The server may only have closed an idle connection.
-            return sharedLink().send(commands, timeout);
+            if (failures.get() > 0 && failures.getAndSet(0) >= 2) {
+                LOG.info("Redis at " + address + " is back");
+            }
+            return replies;
+        } catch (RedisDownException failure) {
+            throw failed(failure);
         }
+    }
+
+    /** The name of a primary that has stepped down may by now stand for its successor, so the links go too. */
+    private RedisDownException failed(RedisDownException failure) {
+        lastFailure = failure;
+        if (failures.incrementAndGet() == 2) {
+            LOG.warn("Redis at " + address + " is down: " + NestedExceptionUtils.getMostSpecificCause(failure));
+            disconnect();
+        }
+        return failure;
     }
 
     private Link sharedLink() {
@@ -140,59 +148,9 @@ public final class Node {
         }
         synchronized (this) {
             if (shared == null || !shared.isOpen()) {
-                shared = driver.shared(address);
+                shared = poolSize == 0 ? opener.get() : new LinkPool(poolSize, opener::get);
             }
             return shared;
-        }
-    }
-
-    private void wentDown(RedisDownException cause) {
-        if (outage.getAndSet(cause) == null) {
-            LOG.warn("Redis at " + address + " is down: " + NestedExceptionUtils.getMostSpecificCause(cause));
-            closeDedicated();
-        }
-    }
-
-    private void closeDedicated() {
-        borrowed.forEach(Link::close);
-        spare.forEach(Link::close);
-    }
-
-    private void refuseDuringOutage() {
-        if (outage.get() != null) {
-            throw down();
-        }
-    }
-
-    private RedisDownException down() {
-        return new RedisDownException("Redis at " + address + " is down", outage.get());
-    }
-
-    /** A connection that may block. Closing gives it back. */
-    public final class Borrowed implements AutoCloseable {
-
-        private final Link link;
-
-        private Borrowed(Link link) {
-            this.link = link;
-            borrowed.add(link);
-        }
-
-        /** Runs a command that blocks for up to {@code wait}. */
-        public Object call(Command command, Duration wait) {
-            return checked(link.send(List.of(command), timeout.plus(wait)).get(0));
-        }
-
-        /** Follows an ASK redirect, whose two commands nothing may come between. */
-        Object ask(Command command) {
-            return link.send(List.of(Command.of("ASKING"), command), timeout).get(1);
-        }
-
-        @Override
-        public void close() {
-            if (borrowed.remove(link) && link.isOpen()) {
-                spare.addFirst(link);
-            }
         }
     }
 }

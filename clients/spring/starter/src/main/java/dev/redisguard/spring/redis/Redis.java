@@ -6,63 +6,66 @@ import java.util.ArrayList;
 import java.util.Arrays;
 import java.util.Collection;
 import java.util.HashMap;
+import java.util.Iterator;
 import java.util.List;
 import java.util.Map;
 import java.util.Objects;
-import java.util.Optional;
-import java.util.concurrent.ConcurrentHashMap;
 import java.util.concurrent.Executor;
 import java.util.concurrent.TimeUnit;
-import java.util.concurrent.atomic.AtomicBoolean;
-import java.util.stream.Collectors;
+import java.util.function.BiConsumer;
+import java.util.function.Consumer;
+import java.util.function.Function;
 import java.util.stream.IntStream;
-import org.apache.commons.logging.Log;
-import org.apache.commons.logging.LogFactory;
+import java.util.stream.Stream;
 import org.springframework.data.redis.connection.ClusterSlotHashUtil;
 import org.springframework.data.redis.connection.RedisConnectionFactory;
 
 /** A standalone server, a Sentinel set or a cluster, seen as one place to send commands. */
 public final class Redis implements AutoCloseable {
 
-    private static final Log LOG = LogFactory.getLog(Redis.class);
     private static final Duration START_UP_PATIENCE = Duration.ofSeconds(5);
-    private static final long MIN_NANOS_BETWEEN_DISCOVERIES = TimeUnit.MILLISECONDS.toNanos(250);
+    private static final long CALM_DISCOVERY_NANOS = TimeUnit.SECONDS.toNanos(5);
     private static final int MAX_REDIRECTS = 5;
     private static final int MAX_PIPELINE = 500;
+    private static final int MAX_GROUP = 1000;
 
     private final Driver driver;
     private final Duration timeout;
-    private final Executor background;
     private final Discovery discovery;
-    private final Map<Address, Node> nodes = new ConcurrentHashMap<>();
-    private final AtomicBoolean discovering = new AtomicBoolean();
-    private volatile long discoveredAt = System.nanoTime();
+    private volatile long discoveryDue = System.nanoTime();
     private volatile Node[] owners = new Node[1];
+    private volatile List<Node> primaries = List.of();
     private volatile boolean closed;
 
     public Redis(RedisConnectionFactory factory, Duration timeout, Executor background) {
         this.timeout = timeout;
-        this.background = background;
         driver = Driver.of(factory, timeout, background);
-        discovery = new Discovery(factory, driver, this::node);
+        discovery = new Discovery(driver, timeout);
     }
 
-    /** Connects ahead of the first call. */
+    /** Connects ahead of the first call, with time for a JVM that has yet to load the driver. */
     public void connect() {
-        for (Node seed : discovery.seeds()) {
-            try {
-                seed.connect(START_UP_PATIENCE);
-                break;
-            } catch (RedisDownException failure) {
-                LOG.debug("Cannot reach " + seed, failure);
-            }
+        discover(START_UP_PATIENCE);
+        primaries.forEach(primary -> primary.probe(List.of(Command.of("PING")), START_UP_PATIENCE));
+    }
+
+    /** Looks for a failover or moved slots. A cluster's map is large, so while all is well it is seldom read. */
+    public void refresh() {
+        if (!driver.isCluster()
+                || System.nanoTime() - discoveryDue > 0
+                || !primaries.stream().allMatch(Node::isUp)) {
+            discover(timeout);
         }
-        discoverPrimaries().forEach(primary -> primary.connect(START_UP_PATIENCE));
+    }
+
+    /** Has the next {@link #refresh} look. */
+    public void doubt() {
+        discoveryDue = System.nanoTime();
     }
 
     public Object call(Command command) {
-        Node node = owner(command.key());
-        return follow(node, command, send(node, List.of(command)).get(0));
+        Node node = requireOwner(command.key());
+        return follow(node, command, node.send(List.of(command)).get(0));
     }
 
     /**
@@ -72,71 +75,90 @@ public final class Redis implements AutoCloseable {
      */
     public List<Object> callAll(List<Command> commands) {
         Object[] replies = new Object[commands.size()];
-        Map<Optional<Node>, List<Integer>> byOwner = IntStream.range(0, replies.length)
-                .boxed()
-                .collect(Collectors.groupingBy(
-                        i -> Optional.ofNullable(knownOwner(commands.get(i).key()))));
-        for (List<Integer> indexes : byOwner.values()) {
-            for (int from = 0; from < indexes.size(); from += MAX_PIPELINE) {
-                pipeline(commands, indexes.subList(from, Math.min(from + MAX_PIPELINE, indexes.size())), replies);
+        List<Integer> all = IntStream.range(0, replies.length).boxed().toList();
+        for (List<Integer> indexes : groups(all, i -> owner(commands.get(i).key()), MAX_PIPELINE)) {
+            List<Command> batch = indexes.stream().map(commands::get).toList();
+            try {
+                Node node = requireOwner(batch.get(0).key());
+                Iterator<Object> first = node.send(batch).iterator();
+                indexes.forEach(i -> replies[i] = followOrFail(node, commands.get(i), first.next()));
+            } catch (RedisDownException failure) {
+                indexes.forEach(i -> replies[i] = failure);
             }
         }
         return Arrays.asList(replies);
     }
 
-    /** Splits keys into groups that one command may take: of one slot, and at most so many. */
-    public <K> List<List<K>> groups(Collection<K> keys, int limit) {
-        List<List<K>> groups = new ArrayList<>();
-        Map<Integer, List<K>> filling = new HashMap<>();
-        for (K key : keys) {
-            int slot = !driver.isCluster() ? 0 : ClusterSlotHashUtil.calculateSlot(Command.bytes(key));
-            List<K> group = filling.get(slot);
+    /**
+     * Runs a command of many keys on each group that it may take. A group that is refused, for one of its keys or as
+     * its slot is moving, is tried again key by key.
+     *
+     * @param replies gets each group with its reply, as from {@link #callAll}
+     */
+    public <T> void callGrouped(
+            Collection<T> items,
+            Function<T, String> key,
+            Function<Object[], Command> command,
+            BiConsumer<List<T>, Object> replies) {
+        List<List<T>> groups = groups(items, item -> driver.isCluster() ? slot(key.apply(item)) : 0, MAX_GROUP);
+        while (!groups.isEmpty()) {
+            List<Command> commands = groups.stream()
+                    .map(group -> command.apply(group.stream().map(key).toArray()))
+                    .toList();
+            Iterator<Object> each = callAll(commands).iterator();
+            List<List<T>> singles = new ArrayList<>(0);
+            for (List<T> group : groups) {
+                Object reply = each.next();
+                if (group.size() > 1 && reply instanceof GuardException && !(reply instanceof RedisDownException)) {
+                    group.forEach(item -> singles.add(List.of(item)));
+                } else {
+                    replies.accept(group, reply);
+                }
+            }
+            groups = singles;
+        }
+    }
+
+    /** Splits items into groups of one kind, which may be null, and of at most so many. */
+    public static <T> List<List<T>> groups(Collection<T> items, Function<T, Object> kindOf, int limit) {
+        List<List<T>> groups = new ArrayList<>();
+        Map<Object, List<T>> filling = new HashMap<>();
+        for (T item : items) {
+            Object kind = kindOf.apply(item);
+            List<T> group = filling.get(kind);
             if (group == null || group.size() == limit) {
                 group = new ArrayList<>();
-                filling.put(slot, group);
+                filling.put(kind, group);
                 groups.add(group);
             }
-            group.add(key);
+            group.add(item);
         }
         return groups;
     }
 
-    /** The primary of a key, as last heard. */
+    /** The primary of a key as last heard, or null. */
     public Node owner(Object key) {
-        Node owner = knownOwner(key);
-        if (owner == null) {
-            discoverSoon();
-            throw new RedisDownException("No Redis primary is known for the key", null);
-        }
-        return owner;
+        Node[] current = owners;
+        return current[current.length == 1 ? 0 : slot(key)];
     }
 
     /** The primaries, as last heard. */
     public List<Node> primaries() {
-        return Arrays.stream(owners).filter(Objects::nonNull).distinct().toList();
+        return primaries;
     }
 
-    /** The primaries, after asking Sentinel or the cluster. */
-    public List<Node> discoverPrimaries() {
-        owners = discovery.find(primaries());
-        return primaries();
-    }
-
-    /** Looks for a failover or moved slots, in the background. */
-    public void discoverSoon() {
-        if (System.nanoTime() - discoveredAt < MIN_NANOS_BETWEEN_DISCOVERIES || discovering.getAndSet(true)) {
-            return;
-        }
-        background.execute(() -> {
-            try {
-                discoverPrimaries();
-            } catch (GuardException failure) {
-                LOG.debug("Cannot find the Redis primaries", failure);
-            } finally {
-                discoveredAt = System.nanoTime();
-                discovering.set(false);
+    /** Every primary that may hold a key now. If that cannot be learnt, the known ones serve, and it is reported. */
+    public List<Node> everyPrimary(Consumer<GuardException> failures) {
+        try {
+            if (driver.isCluster() || primaries.isEmpty()) {
+                discover(timeout);
             }
-        });
+            return Stream.concat(primaries.stream(), discovery.withoutSlots(primaries).stream())
+                    .toList();
+        } catch (GuardException failure) {
+            failures.accept(failure);
+            return primaries;
+        }
     }
 
     @Override
@@ -144,44 +166,33 @@ public final class Redis implements AutoCloseable {
         closed = true;
         // In this order, or Lettuce warns of each connection that it is asked to close twice.
         driver.close();
-        nodes.values().forEach(Node::close);
+        discovery.close();
     }
 
-    private Node knownOwner(Object key) {
-        Node[] current = owners;
-        return current[current.length == 1 ? 0 : ClusterSlotHashUtil.calculateSlot(Command.bytes(key))];
-    }
-
-    private Node node(Address address) {
-        return nodes.computeIfAbsent(address, unknown -> new Node(address, driver, timeout));
-    }
-
-    private void pipeline(List<Command> commands, List<Integer> indexes, Object[] replies) {
-        List<Command> batch = indexes.stream().map(commands::get).toList();
-        try {
-            Node node = owner(batch.get(0).key());
-            List<Object> first = send(node, batch);
-            for (int i = 0; i < batch.size(); i++) {
-                try {
-                    replies[indexes.get(i)] = follow(node, batch.get(i), first.get(i));
-                } catch (GuardException failure) {
-                    replies[indexes.get(i)] = failure;
-                }
-            }
-        } catch (RedisDownException failure) {
-            indexes.forEach(index -> replies[index] = failure);
+    private void discover(Duration patience) {
+        Node[] found = discovery.find(primaries, patience);
+        synchronized (this) {
+            owners = found;
+            primaries = Arrays.stream(found).filter(Objects::nonNull).distinct().toList();
         }
+        discoveryDue = System.nanoTime() + CALM_DISCOVERY_NANOS;
     }
 
-    private List<Object> send(Node node, List<Command> commands) {
-        if (closed) {
-            throw new RedisDownException("The application is shutting down", null);
+    private Node requireOwner(Object key) {
+        Node owner = owner(key);
+        if (owner == null || closed) {
+            doubt();
+            throw new RedisDownException(
+                    closed ? "The application is shutting down" : "No Redis primary is known for the key", null);
         }
+        return owner;
+    }
+
+    private Object followOrFail(Node first, Command command, Object firstReply) {
         try {
-            return node.send(commands);
-        } catch (RedisDownException failure) {
-            discoverSoon();
-            throw failure;
+            return follow(first, command, firstReply);
+        } catch (GuardException failure) {
+            return failure;
         }
     }
 
@@ -192,16 +203,16 @@ public final class Redis implements AutoCloseable {
             if (hops == MAX_REDIRECTS) {
                 throw new RedisDownException("The cluster's nodes disagree about a slot: " + error.message(), null);
             }
-            node = node(error.target(node.address()));
+            node = discovery.node(error.target(node.address()));
             if (error.isMoved()) {
-                discoverSoon();
-                reply = send(node, List.of(command)).get(0);
-            } else {
-                try (Node.Borrowed link = node.borrow()) {
-                    reply = link.ask(command);
-                }
+                doubt();
             }
+            reply = error.isMoved() ? node.probe(List.of(command), timeout).get(0) : node.ask(command);
         }
         return Node.checked(reply);
+    }
+
+    private static int slot(Object key) {
+        return ClusterSlotHashUtil.calculateSlot(Command.bytes(key));
     }
 }

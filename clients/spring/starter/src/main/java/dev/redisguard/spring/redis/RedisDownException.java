@@ -13,6 +13,11 @@ public final class RedisDownException extends GuardException {
         super(message, cause);
     }
 
+    /** Whether the server is alive, and turns writes away. */
+    public boolean isRefusal() {
+        return new ErrorReply(getMessage()).refusesWrites();
+    }
+
     boolean isTimeout() {
         for (Throwable cause = getCause(); cause != null; cause = cause.getCause()) {
             if (cause instanceof TimeoutException || cause instanceof SocketTimeoutException) {

@@ -20,7 +20,6 @@ import org.redisson.misc.RedisURI;
 import org.springframework.beans.DirectFieldAccessor;
 import org.springframework.beans.MutablePropertyValues;
 import org.springframework.data.redis.connection.RedisConnectionFactory;
-import org.springframework.data.redis.connection.RedisSentinelConfiguration;
 
 /** Redisson names the primaries, whatever its mode, and opens connections with its login and its TLS. */
 final class RedissonDriver implements Driver {
@@ -53,23 +52,13 @@ final class RedissonDriver implements Driver {
     }
 
     @Override
-    public RedisSentinelConfiguration sentinel() {
-        return null;
+    public int poolSize() {
+        return POOL_SIZE;
     }
 
     @Override
-    public Link shared(Address address) {
-        return new LinkPool(POOL_SIZE, () -> dedicated(address));
-    }
-
-    @Override
-    public RedissonLink dedicated(Address address) {
+    public Link.Duplex open(Address address, boolean isSentinel) {
         return new RedissonLink(clients.computeIfAbsent(address, this::client));
-    }
-
-    @Override
-    public Feed track(Address address, String prefix, Feed.Listener listener) {
-        return new MessageFeed(dedicated(address), prefix, listener, timeout);
     }
 
     @Override

@@ -14,6 +14,10 @@ public final class Replies {
         return reply == null ? null : new String((byte[]) reply, StandardCharsets.UTF_8);
     }
 
+    public static boolean isOk(Object reply) {
+        return "OK".equals(text(reply));
+    }
+
     public static Map<String, Object> map(Object reply) {
         Map<String, Object> map = new HashMap<>();
         if (reply instanceof List<?> pairs) {

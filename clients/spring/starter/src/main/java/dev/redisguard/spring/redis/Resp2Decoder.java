@@ -6,16 +6,24 @@ import io.netty.handler.codec.ByteToMessageDecoder;
 import io.netty.handler.codec.DecoderException;
 import java.nio.charset.StandardCharsets;
 import java.util.List;
+import java.util.function.Consumer;
 
 /** Reads RESP2 replies in the form that {@link Replies} reads. Netty's own decoder is in a jar that Redisson lacks. */
 final class Resp2Decoder extends ByteToMessageDecoder {
 
-    /** Netty passes on no nulls. */
-    record Reply(Object content) {}
-
     private static final int LINE_END = 2;
 
     private final ReplyBuilder builder = new ReplyBuilder();
+    private final Consumer<Object> replies;
+
+    Resp2Decoder(Consumer<Object> replies) {
+        this.replies = replies;
+    }
+
+    @Override
+    public void exceptionCaught(ChannelHandlerContext context, Throwable failure) {
+        context.close();
+    }
 
     /** Takes one item at a time, and only once all of it has come. */
     @Override
@@ -40,7 +48,7 @@ final class Resp2Decoder extends ByteToMessageDecoder {
             default -> throw new DecoderException("Redis sent something that is not RESP2");
         }
         if (builder.isWhole()) {
-            out.add(new Reply(builder.reply()));
+            replies.accept(builder.reply());
         }
     }
 

@@ -37,14 +37,19 @@ public final class SerializerCodec implements GuardCodec {
         return end >= TRAILER && Arrays.equals(bytes, end - MARK.length, end, MARK, 0, MARK.length);
     }
 
+    /** It reads the value back to find its classes, and so also checks all that {@link #decode} would. */
     @Override
     public byte[] encode(Object value, Type type) {
         ByteBuffer written = serializer.write(value);
-        byte[] versions = Likeness.require(value, serializer.read(written.duplicate())).stream()
+        Object copy = serializer.read(written.duplicate());
+        String names = Likeness.require(value, copy).stream()
                 .map(SerializerCodec::version)
                 .sorted()
-                .collect(Collectors.joining(","))
-                .getBytes(StandardCharsets.UTF_8);
+                .collect(Collectors.joining(","));
+        requireCurrent(names);
+        DeclaredTypes.requireInDepth(copy, type);
+        DeclaredTypes.require(copy, type);
+        byte[] versions = names.getBytes(StandardCharsets.UTF_8);
         return ByteBuffer.allocate(written.remaining() + versions.length + TRAILER)
                 .put(written)
                 .put(versions)
@@ -57,12 +62,16 @@ public final class SerializerCodec implements GuardCodec {
     public Object decode(byte[] bytes, Type type) {
         int versionsLength = ByteBuffer.wrap(bytes).getInt(bytes.length - TRAILER);
         int valueLength = bytes.length - TRAILER - versionsLength;
-        if (!isCurrent.get(new String(bytes, valueLength, versionsLength, StandardCharsets.UTF_8))) {
-            throw new Refusal("the entry was written by another version of its class");
-        }
+        requireCurrent(new String(bytes, valueLength, versionsLength, StandardCharsets.UTF_8));
         Object value = serializer.read(ByteBuffer.wrap(Arrays.copyOf(bytes, valueLength)));
         DeclaredTypes.requireInDepth(value, type);
         return value;
+    }
+
+    private void requireCurrent(String versions) {
+        if (!isCurrent.get(versions)) {
+            throw new Refusal("the entry was written by another version of its class");
+        }
     }
 
     private boolean isCurrent(String versions) {

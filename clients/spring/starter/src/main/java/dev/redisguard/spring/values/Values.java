@@ -48,7 +48,9 @@ public final class Values {
             }
             Type declared = type != null ? type : typeOf(value);
             byte[] bytes = codec.encode(value, declared);
-            Likeness.require(value, decode(codec, bytes, declared));
+            if (!(codec instanceof SerializerCodec)) {
+                Likeness.require(value, decode(codec, bytes, declared));
+            }
             if (type == null && !marksEntries() && declared.getTypeName().indexOf('<') < 0) {
                 types.add(declared);
             }

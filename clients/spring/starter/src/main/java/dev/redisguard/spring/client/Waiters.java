@@ -1,0 +1,102 @@
+package dev.redisguard.spring.client;
+
+import dev.redisguard.spring.GuardException;
+import dev.redisguard.spring.GuardUnavailableException.Reason;
+import dev.redisguard.spring.redis.Command;
+import dev.redisguard.spring.redis.Node;
+import dev.redisguard.spring.redis.Replies;
+import java.security.SecureRandom;
+import java.util.ArrayList;
+import java.util.Iterator;
+import java.util.List;
+import java.util.Map;
+import java.util.concurrent.ConcurrentHashMap;
+import java.util.concurrent.atomic.AtomicLong;
+
+/** The callers whose answers will come through an inbox. Each repeats its read every second, in case one was lost. */
+final class Waiters {
+
+    private record Id(String ticket, String key) {}
+
+    final String inbox = Long.toString(new SecureRandom().nextLong() >>> 1, Character.MAX_RADIX);
+
+    private final Client client;
+    private final AtomicLong tickets = new AtomicLong();
+    private final Map<Id, Waiter> all = new ConcurrentHashMap<>();
+
+    Waiters(Client client) {
+        this.client = client;
+    }
+
+    String newTicket() {
+        return Long.toString(tickets.incrementAndGet());
+    }
+
+    /** Before its read is sent, since the answer can overtake the reply. */
+    Waiter add(Waiter waiter) {
+        Id id = new Id(waiter.ticket, waiter.key);
+        all.put(id, waiter);
+        waiter.whenComplete((read, failure) -> all.remove(id));
+        return waiter;
+    }
+
+    void deliver(String key, Object answer, List<?> tickets) {
+        Read read = client.leases.parse(key, answer);
+        boolean taken = false;
+        for (Object ticket : tickets) {
+            Waiter waiter = all.get(new Id(Replies.text(ticket), key));
+            if (waiter != null && read != Read.WAIT) {
+                waiter.hear(waiter.keyspace.adopt(read));
+                taken = true;
+            }
+        }
+        if (!taken && read.lease() != null) {
+            client.threads.blocking().execute(read::abandon);
+        }
+    }
+
+    void askAgainSoon(Node primary) {
+        all.values().stream()
+                .filter(waiter -> client.redis.owner(waiter.key) == primary)
+                .forEach(waiter -> waiter.askAgainIn(0));
+    }
+
+    void repeatDue() {
+        long now = System.nanoTime();
+        List<Waiter> due =
+                all.values().stream().filter(waiter -> waiter.takeTurn(now)).toList();
+        client.perPrimary(due, waiter -> waiter.key, this::repeat);
+    }
+
+    long count(Keyspace keyspace) {
+        return all.values().stream()
+                .filter(waiter -> waiter.keyspace == keyspace && waiter.isWaiting())
+                .count();
+    }
+
+    void close() {
+        all.values().forEach(waiter -> waiter.complete(Read.refused(Reason.LOADING, 0)));
+    }
+
+    private void repeat(List<Waiter> due) {
+        List<Waiter> asking = new ArrayList<>();
+        List<Command> reads = new ArrayList<>();
+        for (Waiter waiter : due) {
+            Command read = waiter.withTerms(Command.on("GUARD.GET", waiter.key));
+            if (client.invalidations().isPending(waiter.key)) {
+                waiter.replied(Read.DOWN);
+            } else if (!waiter.isDone()) {
+                asking.add(waiter);
+                reads.add(read);
+            }
+        }
+        Iterator<Object> replies = client.redis.callAll(reads).iterator();
+        for (Waiter waiter : asking) {
+            try {
+                waiter.replied(waiter.keyspace.parse(waiter.key, replies.next()));
+            } catch (GuardException refusal) {
+                waiter.completeExceptionally(refusal);
+            }
+        }
+    }
+}
