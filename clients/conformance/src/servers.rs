@@ -30,7 +30,6 @@ pub enum Servers {
 
 impl Servers {
     pub fn start(layout: Layout) -> Self {
-        let node = Server::builder().config("cluster-require-full-coverage no");
         match layout {
             Layout::Standalone => Self::Standalone(Box::new([Server::start()])),
             Layout::Sentinel => {
@@ -39,8 +38,8 @@ impl Servers {
                 tell_sentinels(&set, "down-after-milliseconds 60000");
                 Self::Sentinel(set)
             }
-            Layout::Cluster => Self::Cluster(Cluster::start_with(&node, false)),
-            Layout::ClusterWithReplicas => Self::Cluster(Cluster::start_with(&node, true)),
+            Layout::Cluster => Self::Cluster(start_cluster(false)),
+            Layout::ClusterWithReplicas => Self::Cluster(start_cluster(true)),
         }
     }
 
@@ -197,6 +196,17 @@ impl Servers {
             _ => self.promote(),
         }
     }
+}
+
+/// A Cluster that goes on serving when a node dies. So it is up before it has met them all, too.
+fn start_cluster(replicas: bool) -> Cluster {
+    let node = Server::builder().config("cluster-require-full-coverage no");
+    let cluster = Cluster::start_with(&node, replicas);
+    wait_until("every node to know every slot", || {
+        let assigned = |node: &Server| node.run("CLUSTER INFO").info("cluster_slots_assigned");
+        (cluster.nodes.iter()).all(|node| assigned(node).as_deref() == Some("16384"))
+    });
+    cluster
 }
 
 /// How often a server has run a command, or any of its subcommands.
