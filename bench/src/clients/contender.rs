@@ -76,6 +76,33 @@ impl Contender {
         )
     }
 
+    /// Guard's thin client for a language other than Rust and Java.
+    pub fn is_package(&self) -> bool {
+        self.is_guard() && !matches!(self.language, Language::Rust | Language::Java)
+    }
+
+    pub fn has_local_tier(&self) -> bool {
+        matches!(self.id, "guard-local" | "rueidisaside")
+    }
+
+    /// The others take part only where a package has a target.
+    pub fn is_compiled(&self) -> bool {
+        matches!(
+            self.language,
+            Language::Rust | Language::Go | Language::Java
+        )
+    }
+
+    /// Whether this is a peer that `ours` is judged against.
+    pub fn rivals(&self, ours: &Self) -> bool {
+        let is_comparable = if ours.is_package() {
+            self.language == ours.language
+        } else {
+            self.is_compiled()
+        };
+        is_comparable && !self.is_guard()
+    }
+
     /// Runs the worker that `bench/Makefile` built.
     pub fn worker(&self, port: u16) -> Command {
         let mut command = match self.language {

@@ -83,7 +83,10 @@ pub fn failover(bench: &mut Bench, report: &mut Report) {
         "Least",
         "Most",
     ]);
-    for team in bench.fleet.teams(|who| who.kind == Kind::GuardClient) {
+    for team in bench
+        .fleet
+        .teams(|who| who.kind == Kind::GuardClient && !who.is_package())
+    {
         let run = |_| lose_invalidations(team.contender, size.pick(100, 1_000));
         let runs: Option<Vec<_>> = size.runs().map(run).collect();
         let (name, runs) = (team.contender.name, runs.unwrap_or_default());

@@ -67,6 +67,9 @@ pub fn herd(bench: &mut Bench, report: &mut Report) {
         vec![(10, 5), (READERS, 9), (MULTITUDE, 5)],
     );
     for (readers, rounds) in herds {
+        if readers > READERS {
+            teams.retain(|team| team.contender.is_compiled());
+        }
         let samples = interleave(&mut teams, rounds, |team, round| {
             stampede(team, readers, round)
         });
@@ -94,6 +97,10 @@ pub fn herd(bench: &mut Bench, report: &mut Report) {
                 ],
             );
             p99s.push((team.contender, p99));
+            if readers == READERS && team.contender.is_package() {
+                let what = format!("Loads for 300 readers, {}", team.contender.name);
+                report.at_most(&what, most(all(|sample| sample.loads)), 1.0, "");
+            }
         }
         if readers == READERS {
             let bars = p99s.iter().map(|(contender, p99)| (contender.name, *p99));
@@ -107,6 +114,7 @@ pub fn herd(bench: &mut Bench, report: &mut Report) {
 /// How many times sooner than the best peer of each kind a contender should answer.
 fn targets(readers: usize, ours: &Contender) -> &'static [(Kind, f64)] {
     match (readers, ours.id) {
+        (READERS, _) if ours.is_package() => &[(Kind::Polls, 10.0), (Kind::Notified, 1.0)],
         (READERS, _) if ours.is_guard() => &[(Kind::Polls, 10.0), (Kind::Notified, 2.0)],
         (MULTITUDE, "guard-client") => &[(Kind::Notified, 3.0)],
         (MULTITUDE, "guard-starter") => &[(Kind::Polls, 2.0)],
@@ -117,7 +125,10 @@ fn targets(readers: usize, ours: &Contender) -> &'static [(Kind, f64)] {
 fn judge(readers: usize, p99s: &[(&Contender, f64)], report: &mut Report) {
     for (ours, p99) in p99s {
         for &(kind, factor) in targets(readers, ours) {
-            let peers = p99s.iter().filter(|(peer, _)| peer.kind == kind);
+            let peers = (p99s.iter()).filter(|(peer, _)| peer.kind == kind && peer.rivals(ours));
+            if peers.clone().next().is_none() {
+                continue;
+            }
             let best = least(peers.map(|(_, p99)| *p99));
             let what = format!(
                 "p99 from fill to answer, {} readers, best {} peer ÷ {}",

@@ -31,7 +31,9 @@ fn on_each_client<T>(
         team.dismiss();
         (team.contender.name, runs.unwrap_or_default())
     };
-    let teams = bench.fleet.teams(|who| who.kind == Kind::GuardClient);
+    let teams = bench
+        .fleet
+        .teams(|who| who.kind == Kind::GuardClient && !who.is_package());
     teams.into_iter().map(measure).collect()
 }
 

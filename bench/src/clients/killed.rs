@@ -72,8 +72,9 @@ pub fn killed(bench: &mut Bench, report: &mut Report) {
     report.table(["Contender", "Replaced after, ms"]);
     all().for_each(|(name, delay)| report.row(name, [delay]));
     report.chart("A killed holder is replaced after, ms", Scale::Log, all());
-    let best = least(peers.iter().map(|peer| peer.1));
     for (contender, delay) in ours.iter().filter(|ours| ours.0.kind == Kind::GuardClient) {
+        let rivals = peers.iter().filter(|peer| peer.0.rivals(contender));
+        let best = least(rivals.map(|peer| peer.1));
         let what = format!("Killed holder replaced, quickest peer ÷ {}", contender.name);
         report.at_least(&what, best / delay, 100.0, "×");
     }

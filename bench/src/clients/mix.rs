@@ -207,7 +207,8 @@ fn judge(tallies: &[(&Contender, Tally)], report: &mut Report) {
     report.chart("Zipf mix, p99.9 of reads, ms", Scale::Log, bars);
     let sound = tallies
         .iter()
-        .filter(|(peer, tally)| !peer.is_guard() && tally.stale + tally.failed == 0.0);
+        .filter(|(peer, _)| !peer.is_guard() && peer.is_compiled())
+        .filter(|(_, tally)| tally.stale + tally.failed == 0.0);
     let queries = least(sound.clone().map(|(_, tally)| tally.queries));
     let tail = least(sound.map(|(_, tally)| tally.latency_ms[2]));
     for (ours, tally) in tallies.iter().filter(|(contender, _)| contender.is_guard()) {
@@ -217,6 +218,9 @@ fn judge(tallies: &[(&Contender, Tally)], report: &mut Report) {
             0.0,
             "",
         );
+        if ours.is_package() {
+            continue;
+        }
         report.at_most(
             "… queries ÷ the fewest of any peer with none",
             tally.queries / queries,

@@ -170,11 +170,27 @@ pub fn clients(bench: &mut Bench, report: &mut Report) {
         .zip(&hits)
         .map(|(team, hits)| (team.contender.name, costs(hits)[0]));
     report.chart("Hits, thousands a second", Scale::Log, bars);
+    against_peers(&teams, &hits, report);
 
     for pair in &PAIRS {
         let mut teams = bench.fleet.teams(|who| pair.ids.contains(&who.id));
         if teams.len() == 2 {
             against_baseline(pair, &mut teams, size, report);
+        }
+    }
+}
+
+/// A package's hits are no slower than those of any peer without a local tier.
+fn against_peers(teams: &[&mut Team], hits: &[Vec<Option<Sample>>], report: &mut Report) {
+    let all = || (teams.iter().map(|team| team.contender)).zip(rates(hits));
+    let is_baseline = |id| PAIRS.iter().any(|pair| pair.ids[1] == id);
+    for (ours, our_rates) in all().filter(|(who, _)| who.is_package()) {
+        for (peer, rates) in all().filter(|(peer, _)| peer.rivals(ours)) {
+            if !is_baseline(peer.id) && !peer.has_local_tier() {
+                let ratio = median(our_rates.iter().zip(rates).map(|(a, b)| a / b));
+                let what = format!("Hits, {} ÷ {}", ours.name, peer.name);
+                report.at_least(&what, ratio, 1.0, "×");
+            }
         }
     }
 }
@@ -218,6 +234,7 @@ pub fn flood(bench: &mut Bench, report: &mut Report) {
     let mut teams = bench
         .fleet
         .teams(|contender| !matches!(contender.id, "guard-local" | "rockscache-strong"));
+    teams.retain(|team| team.contender.is_compiled() && !team.contender.is_package());
     let real_ids = size.pick(1_000, 100_000);
     for team in teams.iter().filter(|team| team.contender.is_guard()) {
         gate::build(&team.redis, "steady::absent", real_ids, 0.001, 0..real_ids);
