@@ -6,6 +6,7 @@ use crate::servers::Monitor;
 
 scenarios! {
     keys_go_straight_to_their_nodes on CLUSTER;
+    a_slot_that_had_no_owner_is_used_once_it_has_one on CLUSTER;
     loads_stay_guarded_while_a_slot_moves on CLUSTER;
     waiters_follow_their_slot on CLUSTER;
     waiters_that_stay_keep_a_listener_when_its_keys_slot_moves on CLUSTER;
@@ -32,6 +33,25 @@ fn keys_go_straight_to_their_nodes(stage: &mut Stage) {
         assert!(redirects.is_none(), "a node sent MOVED: {redirects:?}");
     }
     all_give(&client.get_each(&keys, &Origin::at(2)), 2);
+}
+
+/// As when an application starts while its Cluster is being formed.
+fn a_slot_that_had_no_owner_is_used_once_it_has_one(stage: &mut Stage) {
+    let (cluster, origin) = (stage.servers.cluster(), Origin::at(1));
+    let slot = cluster.slot("{t}");
+    let owner = cluster.owner(slot);
+    // The owner first, or it would tell the others again.
+    for node in [owner, owner + 1, owner + 2] {
+        cluster.nodes[node % 3].run(format!("CLUSTER DELSLOTS {slot}"));
+    }
+    let client = stage.open_with(json!({"timeout_ms": SHORT_TIMEOUT_MS}));
+    client.get("{t}k", &origin).gives(1);
+    cluster.nodes[owner].ok(format!("CLUSTER ADDSLOTS {slot}"));
+    cluster.wait_for_owner(slot, owner);
+    within(NOTICE, "the client to look for the slot's owner", || {
+        client.get("{t}k", &origin).gives(1);
+        stage.peek("{t}k") == "hit"
+    });
 }
 
 fn loads_stay_guarded_while_a_slot_moves(stage: &mut Stage) {
