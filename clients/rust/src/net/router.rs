@@ -207,7 +207,10 @@ impl Router {
                 }
             }
             let link = asking.clone().or_else(|| self.table().owner(key).cloned());
-            let link = link.ok_or_else(|| Error::NoPrimary("none is known for the key".into()))?;
+            let Some(link) = link else {
+                self.common.trouble.notify_one();
+                return Err(Error::NoPrimary("none is known for the key".into()));
+            };
             let session = link.await_session().await?;
             let reply = match asking {
                 Some(_) => session.query_after(cmd("ASKING"), command).await,
@@ -275,9 +278,8 @@ async fn follow(
 ) {
     let mut reported = false;
     while let Some(healthy) = router.upgrade().map(|router| router.is_connected()) {
-        if healthy {
-            let _ = timeout(poll - DISCOVERY_PAUSE, common.trouble.notified()).await;
-        } else {
+        let trouble = timeout(poll - DISCOVERY_PAUSE, common.trouble.notified());
+        if !healthy || trouble.await.is_ok() {
             discovery.rotate();
         }
         match (discovery.primaries().await, router.upgrade()) {
