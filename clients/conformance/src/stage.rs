@@ -7,7 +7,7 @@ use guard_testkit::{Reply, Server};
 use serde_json::{Value, json};
 
 use crate::adapter::{Adapter, Wire};
-use crate::client::{Client, merged};
+use crate::client::{Client, Outcome, merged};
 use crate::origin::Origin;
 use crate::servers::{Layout, Servers};
 use crate::time::{HOUR_MS, PATIENCE, holds_within, until};
@@ -119,7 +119,9 @@ impl Stage {
     #[track_caller]
     pub fn cache(&self, client: &Client, keys: &[impl AsRef<str>], origin: &Origin) {
         for call in client.get_each(keys, origin) {
-            call.outcome();
+            let outcome = call.outcome();
+            let is_answer = matches!(outcome, Outcome::Row(_) | Outcome::Nothing);
+            assert!(is_answer, "expected {call} to load, but got {outcome:?}");
         }
         for key in keys.iter().map(AsRef::as_ref) {
             let expected = format!("the client to store {key}");

@@ -198,12 +198,14 @@ fn a_client_starts_while_redis_is_down(stage: &mut Stage) {
 
 fn a_closed_connection_is_no_outage(stage: &mut Stage) {
     let (client, origin) = (stage.open_with(json!({"outage_loads": 0})), Origin::at(1));
-    for key in keys(3) {
-        stage.cache(&client, &[&key], &origin);
+    // Keys of every node, so that no connection is killed while it is being made.
+    let keys = keys(12);
+    for _ in 0..2 {
+        stage.cache(&client, &keys, &origin);
         stage.servers.kill_connections();
-        client.get(&key, &Origin::at(2)).gives(1);
+        all_give(&client.get_each(&keys, &Origin::at(2)), 1);
         stage.servers.kill_connections();
-        client.invalidate(&[&key]).succeeds();
+        client.invalidate(&keys).succeeds();
     }
 }
 

@@ -16,7 +16,7 @@ scenarios! {
     clearing_takes_the_clients_entries_and_nothing_else on ALL;
     clearing_needs_access_to_the_prefix_alone on STANDALONE;
     a_failed_purge_is_reported_and_retried on STANDALONE_AND_CLUSTER;
-    a_failed_clearing_hides_the_old_values on STANDALONE;
+    a_failed_clearing_is_reported_hides_the_old_values_and_is_retried on STANDALONE_AND_CLUSTER;
     a_purge_is_sent_again_once_every_node_has_it on CLUSTER;
     a_purge_finds_entries_while_their_slot_moves on CLUSTER;
 }
@@ -147,28 +147,29 @@ fn clearing_needs_access_to_the_prefix_alone(stage: &mut Stage) {
     client.get("k", &Origin::at(2)).gives(2);
 }
 
-fn a_failed_purge_is_reported_and_retried(stage: &mut Stage) {
-    let keys = keys(6);
-    for purge in PURGES {
-        let client = stage.open();
-        stage.cache(&client, &keys, &all_tagged(&keys));
-        stage.servers.refuse_writes(true);
-        purge(&client).fails();
-        stage.servers.refuse_writes(false);
-        for key in &keys {
-            stage.wait_for_entry(key, "miss");
-        }
-        super::outages::wait_for_fills(stage, &client, "after");
-        stage.close();
+/// Refuses writes for the length of `meanwhile`, and expects the entries to go afterwards.
+#[track_caller]
+fn expect_retry(stage: &Stage, meanwhile: impl FnOnce(&Client, &[String])) {
+    let (client, keys) = (stage.open(), keys(6));
+    stage.cache(&client, &keys, &all_tagged(&keys));
+    stage.servers.refuse_writes(true);
+    meanwhile(&client, &keys);
+    stage.servers.refuse_writes(false);
+    for key in &keys {
+        stage.wait_for_entry(key, "miss");
     }
+    super::outages::wait_for_fills(stage, &client, "after");
 }
 
-fn a_failed_clearing_hides_the_old_values(stage: &mut Stage) {
-    let client = stage.open();
-    stage.cache(&client, &["k"], &Origin::at(1));
-    stage.servers.refuse_writes(true);
-    client.clear().fails();
-    client.get("k", &Origin::at(2)).gives(2);
+fn a_failed_purge_is_reported_and_retried(stage: &mut Stage) {
+    expect_retry(stage, |client, _| client.purge(&["t"]).fails());
+}
+
+fn a_failed_clearing_is_reported_hides_the_old_values_and_is_retried(stage: &mut Stage) {
+    expect_retry(stage, |client, keys| {
+        client.clear().fails();
+        all_give(&client.get_each(keys, &Origin::at(2)), 2);
+    });
 }
 
 /// A page on one node may meanwhile have been built from an old list on another.
