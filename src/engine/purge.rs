@@ -83,7 +83,7 @@ impl Engine {
     }
 
     /// What a key holds, as far as commands are concerned. `now` is asked only if that differs.
-    pub fn see(&mut self, key: Key, found: Found, tags: &[Tag], now: fn() -> Ms) -> Found {
+    pub fn see(&mut self, key: Key, found: Found, tags: &[Tag], now: impl Fn() -> Ms) -> Found {
         let Found::Entry(header) = found else {
             return found;
         };

@@ -6,7 +6,7 @@ use redis_guard::{
     engine::{
         ClientId, DAY, Engine, Key, Ms, Now, SECOND,
         answer::{Answer, Ticket, Token},
-        entry::{Effect, Found, Keyspace},
+        entry::{Effect, Found, Keyspace, Tag},
         inbox,
         read::{Read, ReadOptions, Reader},
         write::{LeaseNews, Write, WriteOptions, Written},
@@ -32,11 +32,9 @@ impl Keys {
 }
 
 impl Keyspace for Keys {
-    fn read(&mut self, key: Key, view: &mut dyn FnMut(Found, &[redis_guard::engine::entry::Tag])) {
-        view(
-            (self.stored.get(key.name)).map_or(Found::Missing, |stored| stored.read(self.now).0),
-            &[],
-        );
+    fn read(&mut self, key: Key, view: &mut dyn FnMut(Found, &[Tag])) {
+        let stored = self.stored.get(key.name);
+        view(stored.map_or(Found::Missing, |it| it.read(self.now).0), &[]);
     }
 
     fn may_write(&self) -> bool {

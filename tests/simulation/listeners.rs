@@ -70,7 +70,7 @@ impl World {
         // The answers to some have expired unread. No other is missing, or the counts will differ.
         let waiters = self.engine.totals().activity.waiters;
         for (slip, request) in self.inboxes.tickets.clone() {
-            if slip.inbox == inbox && self.ask_again(slip, request).is_none() {
+            if slip.inbox == inbox && self.ask_again(slip, request)?.is_none() {
                 self.inboxes.tickets.remove(&slip);
             }
         }
@@ -85,10 +85,10 @@ impl World {
         let Some((&slip, &request)) = self.inboxes.tickets.iter().choose(&mut self.rng) else {
             return Ok(());
         };
-        let found = self.rows[request.row].stored.read(self.clocks()).0;
+        let found = self.see(request.row)?;
         let may_end =
             found.state(self.clocks().wall) != State::Unusable || !self.is_attended(slip.inbox);
-        match self.ask_again(slip, request) {
+        match self.ask_again(slip, request)? {
             None if may_end => _ = self.inboxes.tickets.remove(&slip),
             read => {
                 ensure!(read == Some(Read::Inbox), "a repeat got {read:?}");
@@ -97,10 +97,10 @@ impl World {
         Ok(())
     }
 
-    fn ask_again(&mut self, slip: Slip, request: Request) -> Option<Read> {
+    fn ask_again(&mut self, slip: Slip, request: Request) -> Result<Option<Read>, String> {
+        let found = self.see(request.row)?;
         let (row, now) = (&self.rows[request.row], self.clocks());
-        let found = row.stored.read(now).0;
-        (self.engine).repeat(slip.call(), request.client, row.key(), &found, now)
+        Ok((self.engine).repeat(slip.call(), request.client, row.key(), &found, now))
     }
 
     pub fn answer_listeners(&mut self) -> Checked {

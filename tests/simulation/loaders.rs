@@ -3,7 +3,7 @@
 use rand::Rng;
 use redis_guard::engine::{
     MINUTE,
-    entry::Effect,
+    entry::{Effect, State},
     policies::settings::{Lifetime, Span},
     write::{LeaseNews, Write, WriteOptions, Written},
 };
@@ -36,10 +36,10 @@ impl World {
     /// Renews, releases or fails.
     fn tend_lease(&mut self, index: usize, action: u32) -> Checked {
         let (now, backoff) = (self.now, self.pick(&[0, 20, 80_000]));
-        let clocks = self.clocks();
+        let (clocks, found) = (self.clocks(), self.see(self.loaders[index].request.row)?);
         let loader = &mut self.loaders[index];
         let row = &mut self.rows[loader.request.row];
-        let (key, found, token) = (row.key(), row.stored.read(clocks).0, loader.token);
+        let (key, token) = (row.key(), loader.token);
         let renews = action < 8;
         // On the successor of its connection, if that has closed.
         let client = self.connections[(loader.request.client % CLIENTS) as usize];
@@ -92,10 +92,18 @@ impl World {
             lag
         };
         let (lifetime, clocks, crowded) = (self.any_lifetime(), self.clocks(), self.is_crowded());
-        let row = &mut self.rows[index];
+        let found = match self.sabotage {
+            Some(Sabotage::NoFence) => loader.found,
+            _ => self.see(index)?,
+        };
         // The oldest snapshot that the contract allows. With no lag it is taken after the lease,
         // and so holds every commit of that millisecond that came before it.
-        let value = row.value(row.version_at(loader.granted_at - lag));
+        let version = self.rows[index].version_at(loader.granted_at - lag);
+        let mut tags = self.rows[index].tags(version);
+        tags.retain(|_| self.sabotage != Some(Sabotage::NoTags));
+        let overtaken = self.overtaken(index, &tags, loader.outset, declared_lag);
+        let row = &mut self.rows[index];
+        let value = row.value(version);
         let write = Write {
             key: row.key(),
             value: value.as_deref(),
@@ -104,41 +112,49 @@ impl World {
                 lag: Some(declared_lag),
                 lifetime,
             },
-            tags: &[],
+            tags: &tags,
             memory_full: self.memory_full,
-        };
-        let found = if self.sabotage == Some(Sabotage::NoFence) {
-            loader.found
-        } else {
-            row.stored.read(clocks).0
         };
         let (written, effect) = self.engine.write(&write, &found, clocks);
 
         let is_current = loader.epoch == row.epoch;
-        let lagged = declared_lag > 0 && loader.quiet_for <= declared_lag;
+        let outdated = declared_lag > 0 && loader.quiet_for <= declared_lag || overtaken.is_fenced;
         ensure!(
             written != Written::Stored || is_current,
             "stale fill of row {index}"
         );
         ensure!(
-            written != Written::Stored || !(lagged || loader.ended),
-            "a fill that lagged or had ended was stored"
+            written != Written::Stored || !(outdated || loader.ended),
+            "a fill that was outdated or had ended was stored"
         );
         let still_known =
             loader.is_live(now) || !crowded && !loader.ended && now < loader.live_until + MINUTE;
-        let must_store =
-            is_current && still_known && !lagged && !self.memory_full && row.style != Style::Soft;
+        let may_be_soft = row.style == Style::Soft || overtaken.is_softened;
+        let may_be_fenced = outdated || may_be_soft || overtaken.is_in_doubt;
+        let must_store = is_current && still_known && !may_be_fenced && !self.memory_full;
         ensure!(
             written == Written::Stored || !must_store,
             "a good fill of row {index} was {written:?}"
         );
 
-        row.stored.apply(effect, value.as_deref());
-        if written != Written::UnknownToken && !lagged {
+        row.stored.apply_tagged(effect, &tags, value.as_deref());
+        if let Effect::Store(header, _) = effect {
+            let is_stale = row.stored.read(clocks).0.state(clocks.wall) == State::Stale;
+            ensure!(
+                is_stale == overtaken.is_softened || is_stale && may_be_fenced,
+                "a soft purge was missed or made up: {header:?}"
+            );
+        }
+        let is_rival = |other: &Loader| other.request.row == index && other.epoch == loader.epoch;
+        if written != Written::Stored && overtaken.is_in_doubt {
+            // It has ended either its own lease or all of them.
+            row.epoch += u64::from(effect != Effect::None);
+            (self.loaders).retain(|other| !is_rival(other) || self.engine.is_live(other.token));
+        } else if written != Written::UnknownToken && !outdated {
             // The first fill wins.
             row.epoch += u64::from(effect != Effect::None);
             for other in &mut self.loaders {
-                other.ended |= other.request.row == index && other.epoch == loader.epoch;
+                other.ended |= is_rival(other);
             }
         }
         Ok(())

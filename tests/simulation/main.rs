@@ -16,7 +16,10 @@ mod loaders;
 mod model;
 mod operators;
 mod outages;
+mod purges;
 mod readers;
+mod successors;
+mod sweeps;
 mod world;
 mod writers;
 
@@ -89,4 +92,35 @@ fn it_catches_a_loader_that_hides_its_lag() {
 #[test]
 fn it_catches_a_gate_build_that_skips_rows() {
     assert!(is_caught(Sabotage::SkipRows, "gate rejected a real row"));
+}
+
+#[test]
+fn it_catches_a_read_that_ignores_pending_purges() {
+    assert!(is_caught(Sabotage::BlindReads, "a purged entry of row"));
+}
+
+#[test]
+fn it_catches_a_fill_that_hides_its_tags() {
+    assert!(is_caught(Sabotage::NoTags, "stale read"));
+}
+
+#[test]
+fn it_catches_a_purge_that_ends_unswept() {
+    for sabotage in [
+        Sabotage::IdleScans,
+        Sabotage::LostRecords,
+        Sabotage::SilentArrivals,
+    ] {
+        assert!(is_caught(sabotage, "outlived its sweep"));
+    }
+}
+
+#[test]
+fn it_catches_a_trusted_snapshot() {
+    assert!(is_caught(Sabotage::TrustedSnapshot, "stale entry"));
+}
+
+#[test]
+fn it_catches_a_put_that_hides_its_age() {
+    assert!(is_caught(Sabotage::AgelessPuts, "stale entry"));
 }

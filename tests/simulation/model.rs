@@ -3,8 +3,10 @@
 use redis_guard::engine::{
     Key, Ms, Now,
     answer::Token,
-    entry::{Effect, Found, Keyspace},
+    entry::{Effect, Found, Keyspace, Tag, tags_of},
 };
+
+use crate::purges::{Fate, Outset};
 
 /// Which commands the application uses on a key.
 #[derive(Clone, Copy, PartialEq)]
@@ -31,6 +33,7 @@ pub struct Row {
     pub epoch: u64,
     pub last_guard_write: Ms,
     pub stored: Stored,
+    pub fate: Fate,
 }
 
 impl Row {
@@ -68,7 +71,7 @@ impl Row {
 }
 
 /// A key's bytes, and its expiry by the wall clock.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct Stored(pub Option<(Vec<u8>, Ms)>);
 
 impl Stored {
@@ -79,12 +82,20 @@ impl Stored {
         }
     }
 
+    pub fn tags(&self) -> &[Tag] {
+        self.0.as_ref().map_or(&[], |(bytes, _)| tags_of(bytes))
+    }
+
     pub fn apply(&mut self, effect: Effect, value: Option<&[u8]>) {
+        self.apply_tagged(effect, &[], value);
+    }
+
+    pub fn apply_tagged(&mut self, effect: Effect, tags: &[Tag], value: Option<&[u8]>) {
         match effect {
             Effect::None => {}
             Effect::Store(header, expiry) => {
                 self.0 = Some((
-                    [&header.encode()[..], value.unwrap_or_default()].concat(),
+                    [&header.encode_with(tags), value.unwrap_or_default()].concat(),
                     expiry,
                 ));
             }
@@ -107,16 +118,19 @@ pub struct Rows<'a> {
 }
 
 impl Rows<'_> {
-    fn stored(&mut self, key: Key) -> &mut Stored {
-        let row = self.rows.iter_mut().find(|row| row.name == key.name);
-        &mut row.unwrap().stored
+    pub fn row(&mut self, key: Key) -> &mut Row {
+        let (_, id) = str::from_utf8(key.name).unwrap().split_at(2);
+        &mut self.rows[id.parse::<usize>().unwrap()]
     }
 }
 
 impl Keyspace for Rows<'_> {
-    fn read(&mut self, key: Key, view: &mut dyn FnMut(Found, &[redis_guard::engine::entry::Tag])) {
-        let now = self.now;
-        view(self.stored(key).read(now).0, &[]);
+    fn read(&mut self, key: Key, view: &mut dyn FnMut(Found, &[Tag])) {
+        let (now, stored) = (self.now, &self.row(key).stored);
+        match stored.read(now).0 {
+            Found::Missing => view(Found::Missing, &[]),
+            found => view(found, stored.tags()),
+        }
     }
 
     fn may_write(&self) -> bool {
@@ -125,7 +139,7 @@ impl Keyspace for Rows<'_> {
 
     fn apply(&mut self, key: Key, effect: Effect) {
         assert!(!self.paused || effect == Effect::None, "a write in a pause");
-        self.stored(key).apply(effect, None);
+        self.row(key).stored.apply(effect, None);
     }
 }
 
@@ -152,6 +166,7 @@ pub struct Loader {
     pub found: Found,
     pub granted_at: Ms,
     pub quiet_for: Ms,
+    pub outset: Outset,
     /// When the lease stops being exclusive, or did.
     pub live_until: Ms,
     /// The server owes it nothing more.

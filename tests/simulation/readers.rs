@@ -69,8 +69,8 @@ impl World {
             call: ticket.as_ref().map(Slip::call),
             may_lease: true,
         };
-        let (found, value) = self.rows[row].stored.read(clocks);
-        let value = value.to_vec();
+        let found = self.see(row)?;
+        let value = self.rows[row].stored.read(clocks).1.to_vec();
         let read = match self.engine.hit(&self.rows[row].name, &found, clocks.wall) {
             Some(answer) => Read::Answer(answer),
             None => {
@@ -183,6 +183,7 @@ impl World {
             found: row.stored.read(self.clocks()).0,
             granted_at: self.now,
             quiet_for: self.now - row.last_guard_write.max(self.reset_at),
+            outset: self.outset(request.row),
             live_until: self.now + request.hold,
             ended: false,
         });

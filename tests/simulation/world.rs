@@ -15,8 +15,11 @@ use crate::{
     listeners::Inboxes,
     model::{Loader, Request, Row, Rows, Stored, Style, Version},
     operators::Scan,
+    purges::{Doom, Fate, Purges},
     readers::CLIENTS,
 };
+
+const SERVER_PERIOD: Ms = 100;
 
 pub type Checked = Result<(), String>;
 
@@ -37,6 +40,13 @@ pub enum Sabotage {
     NoFence,
     NoLag,
     SkipRows,
+    BlindReads,
+    NoTags,
+    IdleScans,
+    LostRecords,
+    SilentArrivals,
+    TrustedSnapshot,
+    AgelessPuts,
 }
 
 pub struct World {
@@ -57,6 +67,10 @@ pub struct World {
     /// Commits whose invalidation is yet to be sent.
     pub commits: Vec<(usize, Version)>,
     pub scan: Option<Scan>,
+    pub purges: Purges,
+    /// Those of the engines that this one has succeeded.
+    pub earlier_counts: Counts,
+    tidied_at: Ms,
 }
 
 impl World {
@@ -84,6 +98,7 @@ impl World {
                 epoch: 0,
                 last_guard_write: 0,
                 stored: Stored::default(),
+                fate: Fate::default(),
             }
         });
         Self {
@@ -102,6 +117,9 @@ impl World {
             inboxes: Inboxes::default(),
             commits: Vec::new(),
             scan: None,
+            purges: Purges::default(),
+            earlier_counts: Counts::default(),
+            tidied_at: 0,
         }
     }
 
@@ -130,6 +148,7 @@ impl World {
             self.step()
                 .map_err(|violation| format!("step {step}: {violation}"))?;
         }
+        self.finish_sweeps()?;
         // The second pause stands in for the periodic timer, which forgets what the first left.
         self.pass_time(HOUR)?;
         self.pass_time(DAY)?;
@@ -144,18 +163,20 @@ impl World {
         );
         let outlives = |row: &Row| matches!(row.stored.read(self.clocks()).0, Found::Entry(_));
         ensure!(!self.rows.iter().any(outlives), "an entry lives forever");
-        Ok(totals.counts)
+        ensure!(totals.tag_bytes == 0, "the index outlives its entries");
+        self.earlier_counts.add(&totals.counts);
+        Ok(self.earlier_counts)
     }
 
     fn step(&mut self) -> Checked {
-        match self.rng.random_range(0..1000) {
+        match self.rng.random_range(0..1060) {
             0..350 => self.get()?,
             350..360 => self.listen()?,
             360..380 => self.repeat()?,
             380..420 => self.mget()?,
             420..620 => self.advance_a_loader()?,
             620..670 => self.commit(),
-            670..730 => self.invalidate(),
+            670..730 => self.invalidate()?,
             730..745 => self.disconnect(),
             745..760 => self.evict(),
             760..770 => self.change_policy(),
@@ -170,12 +191,14 @@ impl World {
                 self.pass_time(300)?;
                 self.paused = false;
             }
+            1000.. => self.purge_or_the_like()?,
             _ => {
                 let pause = self.pick(&[1, 1, 3, 10, 40, 300]);
                 self.pass_time(pause)?;
             }
         }
         self.pass_time(0)?;
+        self.check_sweeps()?;
         self.check_books()
     }
 
@@ -194,7 +217,10 @@ impl World {
                 None => return Ok(()),
             }
             let now = self.clocks();
-            self.engine.tidy(now);
+            if self.tidied_at + SERVER_PERIOD <= self.now {
+                self.engine.tidy(now);
+                self.tidied_at = self.now;
+            }
             let (rows, paused) = (&mut self.rows[..], self.paused);
             self.engine.tick(&mut Rows { rows, now, paused }, 128, now);
             self.deliver()?;
@@ -259,6 +285,7 @@ impl World {
         for row in self.rows.iter().filter(|row| row.style != Style::Soft) {
             if let (Found::Entry(header), value) = row.stored.read(self.clocks())
                 && header.kind != Kind::Placeholder
+                && row.doom() != Some(Doom::Gone)
             {
                 let value = (header.kind == Kind::Value).then_some(value);
                 ensure!(

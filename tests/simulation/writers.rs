@@ -7,7 +7,11 @@ use redis_guard::engine::{
     write::{Write, WriteOptions, Written},
 };
 
-use crate::{model::Style, world::World};
+use crate::{
+    ensure,
+    model::Style,
+    world::{Checked, Sabotage, World},
+};
 
 impl World {
     pub fn commit(&mut self) {
@@ -17,24 +21,24 @@ impl World {
         self.commits.push((index, row.latest()));
     }
 
-    pub fn invalidate(&mut self) {
+    pub fn invalidate(&mut self) -> Checked {
         if self.commits.is_empty() {
-            return;
+            return Ok(());
         }
         let (index, version) = self
             .commits
             .swap_remove(self.rng.random_range(0..self.commits.len()));
         let (now, choice, lifetime) = (self.now, self.rng.random_range(0..4), self.any_lifetime());
-        let clocks = self.clocks();
+        let (clocks, found) = (self.clocks(), self.see(index)?);
         let row = &mut self.rows[index];
-        let (found, value) = (row.stored.read(clocks).0, row.value(row.latest()));
+        let (tags, value) = (row.tags(row.latest()), row.value(row.latest()));
         row.acknowledged = row.acknowledged.max(version);
         let effect = match (row.style, choice) {
             (Style::Mixed, 0 | 1) => {
                 // Plain DEL or SET, of which the engine hears nothing.
                 row.stored.0 = value.filter(|_| choice == 1).map(|value| (value, Ms::MAX));
                 row.epoch += 1;
-                return;
+                return Ok(());
             }
             (Style::Soft, 0..3) => self.engine.soft_delete(row.key(), &found, clocks),
             (_, 3) if !self.memory_full => {
@@ -46,7 +50,7 @@ impl World {
                     key: row.key(),
                     value: value.as_deref(),
                     options,
-                    tags: &[],
+                    tags: &tags,
                     memory_full: false,
                 };
                 let (written, effect) = self.engine.write(&write, &found, clocks);
@@ -58,9 +62,52 @@ impl World {
                 Effect::Delete
             }
         };
-        row.stored.apply(effect, value.as_deref());
+        row.stored.apply_tagged(effect, &tags, value.as_deref());
         row.last_guard_write = now;
         row.epoch += u64::from(matches!(effect, Effect::Store(..) | Effect::Delete));
+        Ok(())
+    }
+
+    /// A put of the oldest value that its `LAG` allows.
+    pub fn put_late(&mut self) -> Checked {
+        let (index, lag) = (self.any_row(), self.pick(&[1, 20, 300, 2000]));
+        if self.rows[index].style != Style::Guarded {
+            return Ok(());
+        }
+        let (found, lifetime, clocks) = (self.see(index)?, self.any_lifetime(), self.clocks());
+        let version = self.rows[index].version_at(self.now - lag);
+        let (tags, value) = (
+            self.rows[index].tags(version),
+            self.rows[index].value(version),
+        );
+        let lag = lag * u64::from(self.sabotage != Some(Sabotage::AgelessPuts));
+        let overtaken = self.overtaken(index, &tags, self.outset(index), lag);
+        let row = &mut self.rows[index];
+        let write = Write {
+            key: row.key(),
+            value: value.as_deref(),
+            options: WriteOptions {
+                lease: None,
+                lag: Some(lag),
+                lifetime,
+            },
+            tags: &tags,
+            memory_full: self.memory_full,
+        };
+        let (written, effect) = self.engine.write(&write, &found, clocks);
+        let is_overwritten = lag > 0 && row.last_guard_write.max(self.reset_at) + lag >= self.now;
+        let is_late = is_overwritten || overtaken.is_fenced || self.memory_full;
+        ensure!(
+            match written {
+                Written::Stored => !is_late,
+                _ => (is_late || overtaken.is_in_doubt) && effect == Effect::Delete,
+            },
+            "a put of row {index} was {written:?}"
+        );
+        row.stored.apply_tagged(effect, &tags, value.as_deref());
+        row.last_guard_write = self.now;
+        row.epoch += 1;
+        Ok(())
     }
 
     /// Evicts one key, or flushes all.
