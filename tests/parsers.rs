@@ -3,7 +3,7 @@
 use proptest::collection::{btree_map, vec};
 use proptest::prelude::*;
 use proptest::sample::{select, subsequence};
-use redis_guard::engine::entry::{FORMAT, Found, HEADER_LEN, Header, Kind};
+use redis_guard::engine::entry::{FORMAT, Found, HEADER_LEN, Header, Kind, Tag, tags_of};
 use redis_guard::engine::policies::Declared;
 use redis_guard::syntax::{
     self, config,
@@ -13,7 +13,7 @@ use redis_guard::syntax::{
     pattern::Compiler,
     policy,
     policy_file::PolicyFile,
-    values,
+    purge, values,
 };
 
 const UNITS: [(&str, u64); 5] = [
@@ -32,7 +32,8 @@ fn bytes() -> impl Strategy<Value = Vec<u8>> {
 
 /// Words that are valid somewhere, nearly valid, or noise.
 fn words() -> impl Strategy<Value = Words> {
-    let others = "WAIT BIND WITHTTL DEPTH LEASE LAG EX PX CAPACITY ERROR ; \" \"\" p:".split(' ');
+    let others =
+        "WAIT BIND WITHTTL DEPTH LEASE LAG EX PX TAGS SOFT CAPACITY ERROR ; \" \"\" p:".split(' ');
     let names: Vec<&str> = others.chain(policy::OPTIONS).collect();
     let word = prop_oneof![
         4 => select(names).prop_map(Vec::from),
@@ -171,6 +172,8 @@ proptest! {
             options::renew(&words).err(),
             options::fail(&words).err(),
             options::gate_begin(b"p:", &words).err(), options::listen(&words).err(),
+            words.first().and_then(|_| purge::tags(&words).err()),
+            purge::is_soft(&words).err(),
             policy::parse(&words).err(),
             config::parse(&words.join(&b' '), Compiler::for_command([])).err(),
         ];
@@ -194,6 +197,16 @@ proptest! {
         let (found, options, _) = options::mget(&words).unwrap();
         prop_assert_eq!(found, keys);
         prop_assert!(options.with_ttl && !options.bind);
+    }
+
+    #[test]
+    fn tags_are_exactly_numtags_words_whatever_they_spell(mut tags in words()) {
+        tags.push("SOFT".into());
+        let counted = [vec![tags.len().to_string().into()], tags.clone()].concat();
+        prop_assert_eq!(purge::tags(&counted), Ok((&tags[..], false)));
+        let put = [vec!["TAGS".into()], counted, vec!["LAG".into(), "1s".into()]].concat();
+        let (options, hashed) = options::setj(&put).unwrap();
+        prop_assert_eq!((options.lag, hashed), (Some(1000), purge::hashed(&tags)));
     }
 
     #[test]
@@ -241,6 +254,18 @@ proptest! {
     fn an_entry_gives_back_its_header_and_value(header in header(), value in bytes()) {
         let stored = [&header.encode()[..], &value].concat();
         prop_assert_eq!(Found::decode(&stored), (Found::Entry(header), &value[..]));
+    }
+
+    #[test]
+    fn a_tagged_entry_gives_back_its_tags_too_unless_they_are_cut(
+        header in header(), tags in vec(any::<Tag>(), 1..300), value in bytes(), cut in 1..9_usize,
+    ) {
+        let header = Header { is_tagged: true, ..header };
+        let head = header.encode_with(&tags);
+        let stored = [&head[..], &value].concat();
+        prop_assert_eq!(Found::decode(&stored), (Found::Entry(header), &value[..]));
+        prop_assert_eq!(tags_of(&stored), tags);
+        prop_assert_eq!(Found::decode(&head[..head.len() - cut]).0, Found::Damaged);
     }
 
     #[test]

@@ -1,7 +1,7 @@
 //! Any words either parse as a command's options, or get an error that is safe to send.
 #![no_main]
 
-use redis_guard::syntax::options;
+use redis_guard::syntax::{options, purge};
 
 libfuzzer_sys::fuzz_target!(|line: &[u8]| {
     let words: Vec<_> = line.split(|&byte| byte == b' ').collect();
@@ -14,6 +14,8 @@ libfuzzer_sys::fuzz_target!(|line: &[u8]| {
         options::fail(&words).err(),
         options::gate_begin(b"p:", &words).err(),
         options::listen(&words).err(),
+        purge::tags(&words).err(),
+        purge::is_soft(&words).err(),
     ];
     errors
         .iter()

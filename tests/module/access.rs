@@ -200,3 +200,51 @@ fn gate_info_names_the_missed_key_only_to_those_who_may_read_it() {
     assert_eq!(app.gate("secret:", "missed_key"), Reply::Nil);
     assert!(!app.run("GUARD.GATE INFO").to_string().contains(&key));
 }
+
+#[test]
+fn a_purge_needs_write_access_to_all_that_it_could_cover() {
+    let guard = Guard::start();
+    guard.ok("GUARD.SETJ b:k v TAGS 2 a:t b:t");
+    guard.seal_gate("b:", [1]);
+    let before = guard.snapshot();
+    for (keys, scope) in [
+        ("~a:*", "TAGS 1 b:t"),
+        ("~a:*", "TAGS 2 a:t b:t SOFT"),
+        ("~a:*", "TAGGED"),
+        ("~a:*", "PREFIX b:"),
+        ("~a:*", "PREFIX a"),
+        ("~a:*", r#"PREFIX """#),
+        ("%R~*", "TAGS 1 b:t"),
+        ("%R~*", "PREFIX b:"),
+        ("%R~*", "TAGGED"),
+        ("~b:", "PREFIX b:"),
+        ("~b: ~b:?", "PREFIX b:"),
+        ("~b: ~b:[^k]*", "PREFIX b:"),
+        ("~b: ~b:? ~b:*x", "PREFIX b:"),
+        (r"~b:\*", "PREFIX b:*"),
+        ("~?", "TAGGED"),
+    ] {
+        let client = user(&guard, &format!("+@all {keys}"));
+        assert_denied(&client, &format!("GUARD.PURGE {scope}"));
+        assert_eq!(guard.snapshot(), before, "{keys}, {scope}");
+    }
+}
+
+#[test]
+fn a_user_can_purge_its_own_keys() {
+    let guard = Guard::start();
+    for (keys, scope) in [
+        ("~a:*", "TAGS 2 a:t a:u"),
+        ("~a:*", "PREFIX a:"),
+        ("~a:*", "PREFIX a:b SOFT"),
+        ("%W~a:*", "PREFIX a:"),
+        ("~[ab]:*", "PREFIX b:"),
+        ("~a:* ~b:*", "TAGS 2 a:t b:t"),
+        ("~x (+@all ~a:*)", "PREFIX a:"),
+        ("~*", "TAGGED"),
+        ("allkeys", r#"PREFIX """#),
+    ] {
+        let reply = user(&guard, &format!("+@all {keys}")).run(format!("GUARD.PURGE {scope}"));
+        assert_eq!(reply, "OK", "{keys}, {scope}");
+    }
+}

@@ -353,3 +353,40 @@ fn every_limit_itself_is_allowed() {
         0
     );
 }
+
+#[test]
+fn bad_tags() {
+    let (long, many) = ("t".repeat(257), numbered("t", 0..1001).join(" "));
+    let long_key = "k".repeat(3000);
+    assert_refused([
+        "GUARD.SETJ value w TAGS => TAGS",
+        "GUARD.SETJ value w TAGS t => numtags",
+        "GUARD.SETJ value w TAGS -1 => numtags",
+        "GUARD.SETJ value w TAGS 2 t => numtags",
+        "GUARD.SETJ value w TAGS 1 t extra => extra",
+        "GUARD.SETJ value w TAGS 1 t TAGS 1 u => TAGS",
+        &format!("GUARD.SETJ k v LEASE TOKEN TAGS 2 t {long} => tag 256"),
+        &format!("GUARD.SETNULL value LAG 1h TAGS 1001 {many} => numtags 1000"),
+        &format!(
+            "GUARD.SETJ {long_key} v TAGS 1000 {} => tags key",
+            &many[3..]
+        ),
+    ]);
+}
+
+#[test]
+fn a_bad_purge() {
+    let many = numbered("t", 0..10_001).join(" ");
+    assert_refused([
+        "GUARD.PURGE TAGS 0 t => numtags",
+        "GUARD.PURGE TAGS 2 t => numtags",
+        "GUARD.PURGE TAGS 1 t extra => extra SOFT",
+        "GUARD.PURGE TAGGED HARD => HARD SOFT",
+        "GUARD.PURGE PREFIX => arguments",
+        "GUARD.PURGE PREFIX v p: => p: SOFT",
+        "GUARD.PURGE PREFIX v SOFT SOFT => SOFT",
+        &format!("GUARD.PURGE TAGS 10001 {many} => numtags 10000"),
+        &format!("GUARD.PURGE TAGS 1 {} => tag 256", "t".repeat(257)),
+        &format!("GUARD.PURGE PREFIX {} => prefix 1024", "p".repeat(1025)),
+    ]);
+}

@@ -60,7 +60,6 @@ pub struct Outset {
 }
 
 /// What purges mean for a fill or a late put.
-#[derive(Default)]
 pub struct Overtaken {
     pub is_fenced: bool,
     pub is_softened: bool,
@@ -236,8 +235,9 @@ impl World {
         let row = &self.rows[row];
         let is_lagged = |at: Ms| lag > 0 && at + lag >= outset.at;
         let mut overtaken = Overtaken {
-            is_in_doubt: is_lagged(outset.stirred_at) || row.fate.softened > outset.purges,
-            ..Overtaken::default()
+            is_fenced: false,
+            is_softened: row.fate.softened > outset.purges,
+            is_in_doubt: is_lagged(outset.stirred_at),
         };
         for (number, (at, purge)) in self.purges.log.iter().enumerate().rev() {
             let is_later = number >= outset.purges;
