@@ -91,9 +91,13 @@ impl Engine {
             return found;
         };
         if is_by_tag {
-            // The command may replace the entry, and its tags would then be lost to `LAG`.
+            // The command may replace the entry, and its tags would then be lost to `LAG`, and
+            // to a refresh that has other tags.
             let id = self.fingerprinter.of(key);
             (self.recent).note(id.of_name, self.limits.lag_bytes(), now());
+            if cover.is_soft {
+                self.flights.soften_below(id, cover.stamp.serial);
+            }
         }
         cover.stamp.applied_to(header, cover.is_soft)
     }

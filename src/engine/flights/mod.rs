@@ -170,10 +170,17 @@ impl Flights {
         serial: u64,
     ) -> Option<Ms> {
         let id = self.catch_up_key(cx, key, found)?;
-        self.change(cx, id, |visit| {
-            visit.flight.softened_below = serial.max(visit.flight.softened_below);
-            visit.flight.claims().map(|_| visit.flight.key_expires_at)
-        })
+        self.soften_below(key, serial);
+        let flight = self.get(id)?;
+        flight.claims().map(|_| flight.key_expires_at)
+    }
+
+    /// Only the marking, which has no bearing on where a flight is filed.
+    pub fn soften_below(&mut self, key: Fingerprint, serial: u64) {
+        if let Some(id) = self.current(key) {
+            let flight = &mut self.all[id as usize].flight;
+            flight.softened_below = serial.max(flight.softened_below);
+        }
     }
 
     /// Forgets all flights, trusting no index but the list of waiters: it also runs after a panic.

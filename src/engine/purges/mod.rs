@@ -126,8 +126,8 @@ impl Purges {
     #[inline]
     pub fn cover(&self, key: Key, header: &Header, tags: &[Tag]) -> Option<(Cover, bool)> {
         let covers = self.pending.covers(key, header, tags);
-        let hardest = covers.into_iter().flatten().min_by_key(|it| it.is_soft)?;
-        Some((hardest, covers[1].is_some()))
+        let cover = covers.into_iter().flatten().reduce(Cover::and)?;
+        Some((cover, covers[1].is_some()))
     }
 
     /// What a key holds, as far as readers are concerned.

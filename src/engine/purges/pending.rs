@@ -62,6 +62,22 @@ pub struct Cover {
     pub is_soft: bool,
 }
 
+impl Cover {
+    /// A hard purge decides alone. Soft ones end freshness with the first, and outdate the loads
+    /// before the last.
+    pub fn and(self, other: Self) -> Self {
+        let stamp = Stamp {
+            serial: self.stamp.serial.max(other.stamp.serial),
+            wall: self.stamp.wall.min(other.stamp.wall),
+        };
+        match (self.is_soft, other.is_soft) {
+            (false, _) => self,
+            (true, false) => other,
+            (true, true) => Self { stamp, ..self },
+        }
+    }
+}
+
 #[derive(Default)]
 pub struct Pending {
     items: BTreeMap<PurgeId, Item>,
@@ -171,7 +187,7 @@ impl Pending {
         ]
     }
 
-    /// A hard purge, or else a soft one.
+    /// A hard purge, or else the soft ones.
     #[inline]
     fn cover<'a>(
         &self,
@@ -183,7 +199,10 @@ impl Pending {
         for subject in parts.map(|part| part.subject(db)) {
             match self.last_mark(subject, true) {
                 Some(cover) if !cover.is_soft && covers(&cover) => return Some(cover),
-                Some(_) => soft = soft.or_else(|| self.last_mark(subject, false).filter(covers)),
+                Some(_) => {
+                    let more = self.last_mark(subject, false).filter(covers);
+                    soft = soft.into_iter().chain(more).reduce(Cover::and);
+                }
                 None => {}
             }
         }
