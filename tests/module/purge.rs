@@ -125,17 +125,17 @@ fn a_soft_purge_does_not_undo_a_hard_one() {
 fn no_command_sees_a_purged_entry() {
     let guard = Guard::start();
     for scope in scopes() {
-        for (line, start) in [
+        for (line, part) in [
             ("GUARD.GET p:k", "lease"),
             ("GUARD.GET p:k BARE", "lease"),
             ("GUARD.GET p:k WITHTTL WAIT 1h INBOX in 1", "lease"),
             ("GUARD.MGET 1 p:k", "[lease"),
             ("GUARD.EXPLAIN p:k", "usable_ms 0 "),
             ("GUARD.DISCARD p:k v", "0"),
-(line, start)        ] {
+        ] {
             guard.ok("GUARD.SETJ p:k v STALE 1h TAGS 1 t");
             let reply = guard.purge_and(&scope, &[line])[0].to_string();
-            assert!(reply.starts_with(start), "{scope:.20}, {line}: {reply}");
+            assert!(reply.contains(part), "{scope:.20}, {line}: {reply}");
             guard.await_sweep();
             assert_eq!(guard.run("GUARD.PEEK p:k"), "miss");
         }

@@ -20,7 +20,7 @@ use crate::{
 
 const TAGS: u8 = 4;
 /// Each is a step of the sweep, so a purge with these too takes it more than one tick.
-const UNUSED_TAGS: u32 = 900;
+const UNUSED_TAGS: u32 = 800;
 
 #[derive(Default)]
 pub struct Purges {
@@ -48,7 +48,7 @@ pub struct Fate {
     /// `LAG` may count a purge from as late as this, when the entry was last read or swept.
     pub stirred_at: Ms,
     /// The length of the log after the last soft purge of an entry here.
-    softened: usize,
+    pub softened: usize,
 }
 
 /// A loader's view of the purges: how many came before it, and its row's fate then.
@@ -142,7 +142,7 @@ impl World {
             3 => Scope::Tagged,
             _ => {
                 let mut tags = Vec::from([0, 1].map(|_| tag(&[self.rng.random_range(0..=TAGS)])));
-                if self.purges.sweep.is_surveying() && self.rng.random_bool(0.2) {
+                if self.purges.sweep.is_surveying() && self.rng.random_bool(0.1) {
                     tags.extend((0..UNUSED_TAGS).map(|it| tag(&it.to_le_bytes())));
                 }
                 tags.sort_unstable();

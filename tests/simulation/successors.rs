@@ -92,7 +92,10 @@ impl World {
         } else {
             (self.rows.iter()).for_each(|row| self.engine.index(row.key(), row.stored.tags()));
         }
-        self.rows.iter_mut().for_each(|row| row.epoch += 1);
+        for row in &mut self.rows {
+            row.epoch += 1;
+            row.fate.softened = 0;
+        }
         self.waiters.clear();
         self.inboxes = Default::default();
         self.change_role();

@@ -19,7 +19,8 @@ use crate::{
     readers::CLIENTS,
 };
 
-const SERVER_PERIOD: Ms = 100;
+/// The longest that a server can be set to.
+const SERVER_PERIOD: Ms = 1000;
 
 pub type Checked = Result<(), String>;
 
