@@ -311,8 +311,14 @@ impl Server {
             self.process = None;
             panic!("{fault}:\n{}", self.log());
         }
+        self.running().signal(Signal::TERM);
+        self.wait_for_exit();
+    }
+
+    /// For a server that was told to shut down.
+    #[track_caller]
+    pub fn wait_for_exit(&mut self) {
         let mut process = self.process.take().expect("a running server");
-        process.signal(Signal::TERM);
         let status = wait_for_some("the server to shut down", || process.exit_status());
         assert!(
             status.success(),

@@ -28,12 +28,6 @@ fn assert_data_survives(config: &str, persist: impl Fn(&Server)) {
     assert_eq!(contents(&server), before);
 }
 
-fn rewrite_aof(server: &Server) {
-    assert!(!server.run("BGREWRITEAOF").is_error());
-    server.wait_for("aof_rewrites", 1);
-    server.wait_for("aof_rewrite_in_progress", 0);
-}
-
 #[test]
 fn an_rdb_loads_with_and_without_the_module() {
     assert_data_survives("", |server| server.ok("SAVE"));

@@ -154,8 +154,7 @@ fn entries_stranded_by_an_abort_are_not_served_after_a_later_atomic_migration() 
 
 #[test]
 fn entries_stranded_in_any_database_are_not_served_where_a_cluster_has_several() {
-    let probe = Server::start();
-    if !probe.is_valkey() || probe.version() < (9, 0) {
+    if !has_cluster_databases() {
         return;
     }
     let cluster = Cluster::start_with(&Server::builder().config("cluster-databases 16"), false);

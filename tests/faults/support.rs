@@ -1,5 +1,6 @@
 //! Steps that many tests share.
 
+use std::fs;
 use std::thread::sleep;
 use std::time::{Duration, Instant};
 
@@ -108,8 +109,50 @@ pub fn assert_lag_fences(server: &Server, key: &str, snapshot: Instant) {
     });
 }
 
+pub const SAVES: &str = "save 3600 1";
+pub const SYNCS: &str = "appendonly yes\nappendfsync always";
+
+/// Waits out the child that served a replica.
+#[track_caller]
+pub fn save(server: &Server) {
+    server.wait_for("rdb_bgsave_in_progress", 0);
+    server.ok("SAVE");
+}
+
+pub fn rewrite_aof(server: &Server) {
+    assert!(!server.run("BGREWRITEAOF").is_error());
+    server.wait_for("aof_rewrites", 1);
+    server.wait_for("aof_rewrite_in_progress", 0);
+}
+
+/// Waits until a server with `appendfsync always` has vouched for the files that its AOF has now.
+#[track_caller]
+pub fn wait_for_proof(server: &Server) {
+    wait_until("a proof that names the AOF's files", || {
+        let proof = fs::read_to_string(server.dir().join("dump.rdb.guard")).unwrap_or_default();
+        let files = fs::read_dir(server.dir().join("appendonlydir")).unwrap();
+        let mut names: Vec<_> = files.map(|file| file.unwrap().file_name()).collect();
+        names.retain(|name| name != "appendonly.aof.manifest");
+        proof.lines().count() == names.len()
+            && names.iter().all(|it| proof.contains(it.to_str().unwrap()))
+    });
+}
+
+pub fn has_cluster_databases() -> bool {
+    let probe = Server::start();
+    probe.is_valkey() && probe.version() >= (9, 0)
+}
+
 /// Moves a slot with the server's atomic migration. False if it has none.
 pub fn move_atomically(cluster: &Cluster, slot: u16, to: usize) -> bool {
+    let has_begun = begin_atomic_move(cluster, slot, to);
+    if has_begun {
+        cluster.wait_for_owner(slot, to);
+    }
+    has_begun
+}
+
+pub fn begin_atomic_move(cluster: &Cluster, slot: u16, to: usize) -> bool {
     let source = &cluster.nodes[cluster.owner(slot)];
     let started = match (source.is_valkey(), source.version()) {
         (true, (9.., _)) => source.run(format!(
@@ -122,7 +165,6 @@ pub fn move_atomically(cluster: &Cluster, slot: u16, to: usize) -> bool {
         _ => return false,
     };
     assert!(!started.is_error(), "{started}");
-    cluster.wait_for_owner(slot, to);
     true
 }
 
