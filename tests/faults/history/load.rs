@@ -6,7 +6,7 @@ use std::sync::{Arc, Mutex};
 use std::thread::{self, JoinHandle, sleep};
 use std::time::Duration;
 
-use guard_testkit::wait_until;
+use guard_testkit::{Reply, wait_for_some, wait_until};
 use rand::rngs::SmallRng;
 use rand::{Rng, SeedableRng};
 
@@ -19,6 +19,7 @@ const ROWS: usize = 20_000;
 const HOT_ROWS: usize = 9;
 /// Readers also ask for this many of the newest rows and of the next, where a gate can err.
 const NEAR: usize = 6;
+const OFFSET: &str = "INFO replication";
 
 /// The rows fall in three slots, which start on three different nodes.
 fn id(row: usize) -> String {
@@ -35,6 +36,7 @@ struct Shared {
     inserted: AtomicUsize,
     history: Mutex<History>,
     stopping: AtomicBool,
+    has_purges: bool,
 }
 
 /// What a client does over and over, and its pause in between in ms.
@@ -59,11 +61,13 @@ impl Client {
         let version = self.shared.versions[row].fetch_add(1, SeqCst) + 1;
         self.shared.inserted.fetch_max(row + 1, SeqCst);
 
-        let invalidate = format!("GUARD.DEL {}", key(row));
-        let (call, replies) = self
-            .router
-            .run(&key(row), &[&invalidate, "INFO replication"]);
-        let offset = replies[1]
+        let key = key(row);
+        let (call, mut replies) = match self.rng.random_range(0..60) {
+            0 if self.shared.has_purges && !insert => self.purge(&key, &format!("PREFIX {key}")),
+            ..20 if self.shared.has_purges && !insert => self.purge(&key, &format!("TAGS 1 {key}")),
+            _ => (self.router).run(&key, &[&format!("GUARD.DEL {key}"), OFFSET]),
+        };
+        let offset = (replies.pop().unwrap())
             .info("master_repl_offset")
             .unwrap()
             .parse()
@@ -78,6 +82,22 @@ impl Client {
                 version,
                 offset,
             });
+    }
+
+    /// Sends it to every node, and then again to the one that serves the key.
+    fn purge(&mut self, key: &str, scope: &str) -> (Call, Vec<Reply>) {
+        let (route, purge) = (format!("GUARD.PEEK {key}"), format!("GUARD.PURGE {scope}"));
+        wait_for_some("a purge", || {
+            for &node in &self.nodes {
+                self.router.send(node, false, &[&purge]);
+            }
+            let (call, replies) = self.router.run(key, &[&route, &purge, OFFSET]);
+            if replies[1] != "OK" {
+                self.router.forget(key);
+                return None;
+            }
+            Some((call, replies))
+        })
     }
 
     fn read(&mut self) {
@@ -115,12 +135,16 @@ impl Client {
         };
         sleep(Duration::from_millis(self.rng.random_range(0..slowest)));
         let key = key(row);
+        let tags = match self.shared.has_purges {
+            true => format!("TAGS 1 {key}"),
+            false => String::new(),
+        };
         let command = match self.rng.random_range(0..30) {
             0 => return self.router.disconnect(lease.node),
             1 => format!("GUARD.RELEASE {key} {token}"),
             2 => format!("GUARD.FAIL {key} {token} BACKOFF 10ms"),
-            _ if version == 0 => format!("GUARD.SETNULL {key} LEASE {token}"),
-            _ => format!("GUARD.SETJ {key} {version} LEASE {token}"),
+            _ if version == 0 => format!("GUARD.SETNULL {key} LEASE {token} {tags}"),
+            _ => format!("GUARD.SETJ {key} {version} LEASE {token} {tags}"),
         };
         let (fill, replies) = self.router.run(&key, &[&command]);
         if command.starts_with("GUARD.SET") && replies[0] == "OK" {
@@ -166,11 +190,21 @@ pub struct Load {
 
 impl Load {
     pub fn start(topology: Topology) -> Self {
+        Self::new(topology, true)
+    }
+
+    /// Only what release 0.1.0 understands.
+    pub fn without_purges(topology: Topology) -> Self {
+        Self::new(topology, false)
+    }
+
+    fn new(topology: Topology, has_purges: bool) -> Self {
         let shared = Arc::new(Shared {
             versions: (0..ROWS).map(|_| AtomicU64::new(0)).collect(),
             inserted: AtomicUsize::new(0),
             history: Mutex::default(),
             stopping: AtomicBool::new(false),
+            has_purges,
         });
         let mut roles: Vec<Role> = vec![(Client::write, 4), (Client::rebuild_gates, 200)];
         roles.resize(2 + READERS, (Client::read, 1));

@@ -84,6 +84,11 @@ impl Router {
         outcome.ok()
     }
 
+    /// The node that served the key no longer does.
+    pub fn forget(&mut self, key: &str) {
+        self.homes.remove(key);
+    }
+
     pub fn disconnect(&mut self, node: u16) {
         self.connections.remove(&node);
     }
