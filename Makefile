@@ -10,7 +10,7 @@ export GUARD_MODULE := $(CURDIR)/target/release/libredis_guard.so
 with_server = export GUARD_SERVER=$${GUARD_SERVER:-$$(scripts/server-path)} && test -n "$$GUARD_SERVER" &&
 
 .PHONY: module guardctl run cli cluster demo install dist test test-servers test-clients \
-	conformance test-valgrind soak fuzz lint lint-clients bench help
+	conformance test-upgrade test-valgrind soak fuzz lint lint-clients bench help
 
 module: ## Build the module
 	@scripts/need cc libclang
@@ -63,6 +63,10 @@ conformance: module ## Run the conformance suite on the Rust client; ARGS="outag
 	cargo build --locked --package guard-conformance --bins --examples
 	$(with_server) target/debug/guard-conformance $(ARGS) -- target/debug/examples/rust-adapter
 
+test-upgrade: module ## Upgrade from release 0.1.0 under load, and roll back
+	$(with_server) old=$$(scripts/old-module) && \
+		GUARD_OLD_MODULE=$$old cargo test --locked --test faults upgrade:: -- --ignored
+
 test-valgrind: module ## Run the integration tests under valgrind
 	scripts/test-valgrind
 
@@ -78,7 +82,7 @@ lint: ## Check the Rust code and the scripts
 	cargo fmt --all --check
 	cargo fmt --manifest-path fuzz/Cargo.toml --check
 	cargo clippy --locked --workspace --all-targets -- -D warnings
-	shellcheck -x scripts/* .ci/run guardctl/dist.sh tests/data/write-format-1
+	shellcheck -x scripts/* .ci/run guardctl/dist.sh tests/data/write-format
 
 lint-clients: ## Check the code in other languages
 	$(MAKE) -C clients/recipes lint

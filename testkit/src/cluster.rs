@@ -138,20 +138,25 @@ impl Cluster {
 
     /// Promotes a replica with a planned failover, and waits until its old primary follows it.
     pub fn fail_over(&self, replica: usize) {
-        let replica = &self.nodes[replica];
-        let port = replica.count("master_port");
+        let port = self.nodes[replica].count("master_port");
         let old = self
             .nodes
             .iter()
-            .find(|node| u64::from(node.port()) == port)
+            .position(|node| u64::from(node.port()) == port)
             .expect("a known primary");
-        replica.ok("CLUSTER FAILOVER");
-        old.catch_up_with(replica);
-        // Until a node knows that, it would not vote for a failover back.
-        let list_replicas = format!("CLUSTER REPLICAS {}", replica.run("CLUSTER MYID"));
-        let old_id = old.run("CLUSTER MYID").to_string();
-        self.wait_until_all(|node| {
-            is_up(node) && node.run(&list_replicas).to_string().contains(&old_id)
+        self.nodes[replica].ok("CLUSTER FAILOVER");
+        self.nodes[old].catch_up_with(&self.nodes[replica]);
+        self.wait_for_replica(old, replica);
+    }
+
+    /// Waits until every running node knows the replica, and so would vote for its failover.
+    pub fn wait_for_replica(&self, replica: usize, primary: usize) {
+        let list_replicas = format!("CLUSTER REPLICAS {}", self.id(primary));
+        let id = self.id(replica);
+        let is_known = |line: &str| line.contains(&id) && !line.contains("disconnected");
+        self.wait_until_all(|node| match node.run(&list_replicas) {
+            Reply::Array(lines) => is_up(node) && lines.iter().any(|it| is_known(&it.to_string())),
+            _ => false,
         });
     }
 

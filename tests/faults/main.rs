@@ -28,3 +28,4 @@ mod tracking;
 mod transactions;
 mod under_load;
 mod unload;
+mod upgrade;
