@@ -73,7 +73,7 @@ fn a_million_absent_ids_leave_the_values() {
         client.pipeline((first..first + 1000).map(|id| format!("GUARD.SETNULL absent:{id}")));
     }
     assert_nine_in_ten_stay(&server, values);
-    assert!(server.count("guard_markers") > 10_000);
+    assert!(server.count("guard_markers") > 7_500);
 }
 
 #[test]

@@ -1,6 +1,6 @@
 //! Purges while slots move. `{b}` is a slot that starts on node 0.
 
-use guard_testkit::{Cluster, Server};
+use guard_testkit::{Cluster, Reply, Server};
 
 use super::*;
 use crate::support::*;
@@ -20,12 +20,9 @@ fn move_key_by_key(cluster: &Cluster, slot: u16, to: usize) -> bool {
 type Move = fn(&Cluster, u16, usize) -> bool;
 const MOVES: [Move; 2] = [move_key_by_key, move_atomically];
 
-/// Purges the source, which sends off the slot's keys before it can sweep them.
-fn purge_and_migrate(source: &Server, home: &str, slot: u16, target: &Server) {
-    let keys = source.run(format!("CLUSTER GETKEYSINSLOT {slot} 100000"));
+fn migration(keys: Reply, target: &Server) -> String {
     let port = target.port();
-    let migrate = format!(r#"MIGRATE 127.0.0.1 {port} "" 0 60000 KEYS {keys}"#);
-    purge_then(source, home, &[&migrate]);
+    format!(r#"MIGRATE 127.0.0.1 {port} "" 0 60000 KEYS {keys}"#)
 }
 
 #[track_caller]
@@ -72,13 +69,11 @@ fn a_purge_in_the_middle_of_a_migration_reaches_the_keys_on_both_sides() {
     let (source, target) = (&cluster.nodes[0], &cluster.nodes[1]);
     stock(source, "{b}");
     cluster.begin_move(SLOT, 1);
-    let half = source.run(format!("CLUSTER GETKEYSINSLOT {SLOT} 1200"));
-    let port = target.port();
-    source.ok(format!(
-        r#"MIGRATE 127.0.0.1 {port} "" 0 60000 KEYS {half}"#
-    ));
+    let keys = |most: usize| source.run(format!("CLUSTER GETKEYSINSLOT {SLOT} {most}"));
+    source.ok(migration(keys(MANY / 2), target));
     purge(target, "{b}");
-    purge_and_migrate(source, "{b}", SLOT, target);
+    // The rest leave before the source can sweep them.
+    purge_then(source, "{b}", &[&migration(keys(2 * MANY), target)]);
     cluster.finish_move(SLOT, 1);
     assert_moved_and_purged(&cluster, "{b}");
 }
@@ -87,7 +82,7 @@ fn a_purge_in_the_middle_of_a_migration_reaches_the_keys_on_both_sides() {
 fn a_purge_of_either_side_of_an_atomic_migration_reaches_the_hidden_keys() {
     let cluster = patient_cluster();
     let (source, target) = (&cluster.nodes[0], &cluster.nodes[1]);
-    source.ok("CONFIG SET rdb-key-save-delay 200");
+    source.ok("CONFIG SET rdb-key-save-delay 400");
     for (purged, home) in [(target, "{b}"), (source, "{j}")] {
         let (slot, members) = (cluster.slot(home), target.count("guard_tag_members"));
         stock(source, home);
@@ -130,6 +125,18 @@ fn tags_are_found_on_a_slots_new_node_and_on_its_replica() {
             purge(&cluster.nodes[node], &pair[role]);
             assert_purged_for_good(&cluster.nodes[node], &pair[role]);
         }
+    }
+}
+
+#[test]
+fn tags_are_found_on_a_lone_server_that_has_only_been_sent_them() {
+    for then in ["PING", "CONFIG RESETSTAT"] {
+        let (source, target) = (Server::start(), Server::start());
+        stock(&source, "");
+        source.ok(migration(source.run("KEYS *"), &target));
+        target.run(then);
+        purge(&target, "");
+        assert_purged_for_good(&target, "");
     }
 }
 

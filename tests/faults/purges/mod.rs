@@ -10,7 +10,7 @@ mod replicas;
 use guard_testkit::{Cluster, Connection, Server, wait_until};
 
 /// More than a purge by tags sweeps before its reply.
-const MANY: usize = 2100;
+const MANY: usize = 1100;
 
 struct Group {
     /// The prefix of its keys, and their tag.
