@@ -91,6 +91,21 @@ fn an_entry_takes_its_tags_wherever_it_goes() {
 }
 
 #[test]
+fn an_entry_restored_to_a_server_that_has_seen_no_tag_is_purged_too() {
+    let source = Guard::start();
+    source.ok("GUARD.SETJ k v TAGS 1 t");
+    let restore = format!("RESTORE k 0 {}", escaped(source.run("DUMP k").bytes()));
+    let purge = "GUARD.PURGE TAGS 1 t";
+    for lines in [[&restore, purge], [purge, &restore]] {
+        let guard = Guard::start();
+        lines.iter().for_each(|line| guard.ok(line));
+        assert_eq!(guard.run("GUARD.PEEK k"), "miss");
+        guard.await_sweep();
+        assert_eq!(guard.run("DBSIZE"), 0);
+    }
+}
+
+#[test]
 fn an_older_entry_that_arrives_after_a_purge_is_dropped() {
     for scope in crate::purge::scopes() {
         let guard = Guard::start();
