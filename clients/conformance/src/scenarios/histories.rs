@@ -4,6 +4,7 @@
 //! key or by tag. A read may fail, but none may be older than a write that was acknowledged before
 //! it began. Only a failover that loses writes excuses one, and only until the clients notice.
 
+use std::ops::Range;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::SeqCst};
 use std::sync::{Arc, Mutex};
 use std::thread::{self, JoinHandle};
@@ -32,8 +33,8 @@ struct History {
     acknowledged: [AtomicU64; ROWS],
     writes: AtomicU64,
     reads: AtomicU64,
-    /// When each bad read began, and what was wrong with it.
-    faults: Mutex<Vec<(Instant, String)>>,
+    /// When each bad read ran, and what was wrong with it.
+    faults: Mutex<Vec<(Range<Instant>, String)>>,
     writer_rests: AtomicBool,
     over: AtomicBool,
 }
@@ -100,15 +101,15 @@ impl Traffic {
     }
 
     /// Goes on for as long as the clients may take to notice a failover, and then excuses the
-    /// reads so far that began after `fault`.
+    /// reads that ran between `fault` and then.
     fn excuse_since(&self, fault: Instant) {
         thread::sleep(NOTICE + SLACK);
         let (noticed, reads) = (Instant::now(), self.history.reads.load(SeqCst));
         until("reads to succeed", || {
             self.history.reads.load(SeqCst) >= reads + 100
         });
-        let excused = fault..noticed;
-        (self.history.faults.lock().unwrap()).retain(|(began, _)| !excused.contains(began));
+        let mut faults = self.history.faults.lock().unwrap();
+        faults.retain(|(ran, _)| ran.end < fault || ran.start > noticed);
     }
 
     #[track_caller]
@@ -157,7 +158,8 @@ impl History {
         self.reads.fetch_add(1, SeqCst);
         if !is_right {
             let fault = format!("{call} got {outcome:?} after {keys:?} had reached {floors:?}");
-            self.faults.lock().unwrap().push((began, fault));
+            let ran = began..Instant::now();
+            self.faults.lock().unwrap().push((ran, fault));
         }
     }
 
