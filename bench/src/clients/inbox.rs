@@ -64,6 +64,8 @@ pub fn queue(bench: &mut Bench, report: &mut Report) {
         report.row(name, [blocked, lost, low, high, seconds, failed]);
         report.at_most(&format!("Blocked connections, {name}"), blocked, 1.0, "");
         let what = format!("Places that a key lost in the queue, {name}");
+        // Callers that fail leave the queue, and would flatter it.
+        let lost = if failed == 0.0 { lost } else { f64::NAN };
         report.at_most(&what, lost, MAXLOADS as f64, "");
     }
 }
@@ -132,13 +134,18 @@ pub fn copies(bench: &mut Bench, report: &mut Report) {
 fn megabytes_sent(team: &mut Team, size: Size) -> Option<f64> {
     const PROCESSES: usize = 4;
     let calls = vec![Call::default(); size.pick(200, 2_000)];
-    let origin = Origin::Bulky(Duration::from_millis(800));
+    let origin = Origin::Bulky(Duration::from_millis(1_500));
     team.workers(PROCESSES);
     let before = team.redis.count("total_net_output_bytes");
     let done = team.replay(PROCESSES, &fresh_name(), &origin, &calls, PATIENCE)?;
     let sent = team.redis.count("total_net_output_bytes") - before;
     let served = done.outcomes.iter().all(|outcome| outcome.value.is_some());
-    (served && done.loads == 1.0).then_some(sent as f64 / BULKY_BYTES as f64)
+    if !served || done.loads != 1.0 {
+        let (name, loads) = (team.contender.name, done.loads);
+        eprintln!("{name} loaded {loads} times; every caller was served: {served}");
+        return None;
+    }
+    Some(sent as f64 / BULKY_BYTES as f64)
 }
 
 #[cfg(test)]
