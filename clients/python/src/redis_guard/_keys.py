@@ -1,0 +1,137 @@
+"""Key templates. Arguments that differ never share a key, and usual ids are spelt as they are."""
+
+import hashlib
+import inspect
+import operator
+import re
+import string
+import typing
+from collections.abc import Callable, Iterable
+from datetime import date
+from typing import Any
+from uuid import UUID
+
+from ._codec import spell
+
+_FIELD = re.compile(r"([^\W\d]\w*)(\.[^\W\d]\w*)*")
+_LIKE_AN_ID = re.compile(r"-?[0-9]+|[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}")
+_PLAIN = {"int": int, "str": str, "UUID": UUID, "date": date}
+_MAX_FIELD = 1000
+
+
+class _Field:
+    def __init__(self, path: str, after: str, declared: type | None) -> None:
+        self._name, _, attributes = path.partition(".")
+        self._get = operator.attrgetter(attributes) if attributes else None
+        self._after = after
+        self._declared = None if attributes else declared
+        # Even the last field hides ":", or "user:{name}" could reach into "user:{id}:orders".
+        following = after[:1].strip(string.ascii_letters + string.digits)
+        self._separators = re.compile(f"[%:{re.escape(following)}]")
+
+    def render(self, arguments: dict[str, Any]) -> str:
+        value = arguments[self._name]
+        if self._get:
+            value = self._get(value)
+        # A driver may have a class of its own for the same id.
+        kind = UUID if isinstance(value, UUID) else type(value)
+        if self._declared:
+            is_plain = kind is self._declared
+        else:
+            is_plain = kind in (int, UUID) or (kind is str and not _LIKE_AN_ID.fullmatch(value))
+        try:
+            text = str(value) if is_plain else spell(value)
+        except TypeError as error:
+            raise TypeError(
+                f"{self._name} cannot be part of a key: {error}. "
+                f"Name what identifies it, as in {{{self._name}.id}}, or list it in ignore"
+            ) from None
+        if len(text) > _MAX_FIELD:
+            digest = hashlib.sha256(text.encode(errors="surrogatepass")).hexdigest()
+            text, is_plain = ("p" if is_plain else "h") + digest, False
+        return ("" if is_plain else "%%") + self._separators.sub(_escape, text) + self._after
+
+
+def _escape(match: re.Match[str]) -> str:
+    return "".join(f"%{byte:02X}" for byte in match[0].encode())
+
+
+def _declared(annotation: object) -> type | None:
+    """The one type of id that an annotation allows, besides None."""
+    names = set(re.findall(r"\w+", str(annotation))) - {"class", "uuid", "datetime", "typing"}
+    names -= {"Optional", "None"}
+    if typing.get_origin(annotation) is typing.Annotated:
+        return _declared(typing.get_args(annotation)[0])
+    if annotated := re.match(r"(?:\w+\.)?Annotated\[([^,]+),", str(annotation)):
+        return _declared(annotated[1])
+    return _PLAIN.get(names.pop()) if len(names) == 1 else None
+
+
+class Template:
+    def __init__(self, key: str, function: Callable[..., Any], ignore: Iterable[str]) -> None:
+        if not isinstance(key, str):
+            raise TypeError('key must be a template, as in @guard.cached("product:{id}")')
+        self.ignored = {ignore} if isinstance(ignore, str) else set(ignore)
+        self._signature = signature = inspect.signature(function)
+        parameters = list(signature.parameters.values())
+        kept = [it for it in parameters if it.name not in self.ignored]
+        self._kept = signature.replace(parameters=kept)
+        self.method = signature.replace(parameters=parameters[1:])
+        simple = all(it.kind <= it.POSITIONAL_OR_KEYWORD for it in parameters)
+        self._positions = list(signature.parameters) if simple else None
+        self._keywords = next((it.name for it in parameters if it.kind is it.VAR_KEYWORD), None)
+        if unknown := self.ignored - signature.parameters.keys():
+            raise ValueError(f"ignore names {min(unknown)!r}, which is not a parameter")
+
+        literals = [""]
+        paths: list[str] = []
+        for literal, path, spec, conversion in string.Formatter().parse(key):
+            literals[-1] += literal
+            if path is None:
+                continue
+            if spec or conversion or not _FIELD.fullmatch(path):
+                raise ValueError(f"key {key!r} must have plain fields, as in {{id}} or {{user.id}}")
+            if paths and not re.match(r"[^%0-9A-Za-z]", literals[-1]):
+                raise ValueError(f"key {key!r} needs a separator such as : before {{{path}}}")
+            paths.append(path)
+            literals.append("")
+        self.check_fields("key", key)
+        names = [path.partition(".")[0] for path in paths]
+        if missing := [it.name for it in kept if it.name not in names]:
+            raise ValueError(
+                f"key {key!r} leaves out {missing[0]}, so different calls would share a result. "
+                f"Add {{{missing[0]}}} to it, or pass ignore={missing!r} if that is right"
+            )
+        if both := self.ignored.intersection(names):
+            raise ValueError(f"ignore names {min(both)!r}, which is part of the key")
+        self._head = literals[0]
+        self._fields = [
+            _Field(path, after, _declared(signature.parameters[name].annotation))
+            for path, name, after in zip(paths, names, literals[1:], strict=True)
+        ]
+
+    def check_fields(self, argument: str, template: str) -> None:
+        for _, path, _, _ in string.Formatter().parse(template):
+            if path is not None and re.split(r"[.\[]", path)[0] not in self._signature.parameters:
+                raise ValueError(f"{argument} names {{{path}}}, which is not a parameter")
+
+    def bind(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> dict[str, Any]:
+        if self._positions is not None and not kwargs and len(args) == len(self._positions):
+            return dict(zip(self._positions, args, strict=False))
+        return self._complete(self._signature.bind(*args, **kwargs))
+
+    def bind_kept(
+        self, instance: tuple[object, ...], args: tuple[Any, ...], kwargs: dict[str, Any]
+    ) -> dict[str, Any]:
+        if instance and next(iter(self._signature.parameters)) in self.ignored:
+            instance = ()
+        return self._complete(self._kept.bind(*instance, *args, **kwargs))
+
+    def render(self, arguments: dict[str, Any]) -> str:
+        return self._head + "".join([field.render(arguments) for field in self._fields])
+
+    def _complete(self, bound: inspect.BoundArguments) -> dict[str, Any]:
+        bound.apply_defaults()
+        if self._keywords in bound.arguments:
+            bound.arguments[self._keywords] = dict(sorted(bound.arguments[self._keywords].items()))
+        return bound.arguments
