@@ -2,6 +2,7 @@
 
 use guard_testkit::{Cluster, Server, wait_until};
 
+use crate::purges::HOLD;
 use crate::support::*;
 
 const KEY: &str = "{moving}:list";
@@ -17,6 +18,14 @@ fn cluster_with_a_list() -> (Cluster, u16, usize, usize) {
 
 fn migrate(source: &Server, target: &Server) {
     source.ok(format!("MIGRATE 127.0.0.1 {} {KEY} 0 60000", target.port()));
+}
+
+fn wait_for_message(node: &Server) {
+    wait_until("the message", || {
+        node.run("CLUSTER INFO")
+            .to_string()
+            .contains("messages_module_received")
+    });
 }
 
 #[test]
@@ -45,13 +54,24 @@ fn a_node_that_imports_nothing_keeps_its_entries() {
     cluster.begin_move(slot, to);
 
     cluster.nodes[source].ok("GUARD.PURGE TAGS 1 row");
-    wait_until("the message", || {
-        bystander
-            .run("CLUSTER INFO")
-            .to_string()
-            .contains("messages_module_received")
-    });
+    wait_for_message(bystander);
     assert_eq!(bystander.run(format!("GUARD.PEEK {key}")), "hit good");
+}
+
+/// Valkey's atomic migration begins in this order.
+#[test]
+fn a_purge_that_is_passed_on_before_the_import_begins_still_counts() {
+    let (cluster, slot, from, to) = cluster_with_a_list();
+    let (source, target) = (&cluster.nodes[from], &cluster.nodes[to]);
+    let entry = source.run(["DUMP", KEY]);
+    let setslot = |state, node| format!("CLUSTER SETSLOT {slot} {state} {}", cluster.id(node));
+    source.ok(setslot("MIGRATING", to));
+    source.connect().pipeline(["GUARD.PURGE TAGGED", HOLD]);
+    wait_for_message(target);
+
+    target.ok(setslot("IMPORTING", from));
+    target.ok([b"RESTORE-ASKING", KEY.as_bytes(), b"0", entry.bytes()]);
+    assert_eq!(asking(target, &format!("GUARD.PEEK {KEY}")), "miss");
 }
 
 #[test]

@@ -145,6 +145,7 @@ impl Guard {
         self.purging.records.settle_in(layout.safest_slots());
         cluster.note_imports(&layout, &named.slots, now.steady);
         (cluster.layout, cluster.checked_at) = (layout, Some(now.steady));
+        self.adopt_relayed_purges();
         self.relay_pending_purges(server);
     }
 }

@@ -3,13 +3,13 @@
 //! Clients send each purge to every primary. But they do not know of one that is getting its first
 //! slot, and a sweep here can outlast the minute for which a node there drops what arrives.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, VecDeque};
 
 use super::{Cluster, layout::Layout};
 use crate::{
     commands::Guard,
     engine::{
-        MINUTE, Ms,
+        MINUTE, Ms, SECOND,
         purge::Purged,
         purges::{Purge, Stamp, record},
         slots::SlotSet,
@@ -19,6 +19,9 @@ use crate::{
 
 /// A purge that is still being passed on after this long is taken up again.
 const RENEWAL: Ms = MINUTE / 2;
+/// An export may begin before its import, and end before it passes its purges on a second time.
+const HEARD_LASTS: Ms = 5 * SECOND;
+const MAX_HEARD: usize = 64;
 
 #[derive(Default)]
 pub struct Relay {
@@ -26,6 +29,8 @@ pub struct Relay {
     pub imported_at: Option<Ms>,
     /// The stamps that were taken up, and when.
     taken: BTreeMap<u64, Ms>,
+    /// The latest messages, which await an import.
+    heard: VecDeque<(Ms, Vec<u8>)>,
 }
 
 impl Cluster {
@@ -67,19 +72,32 @@ impl Guard {
         }
     }
 
-    pub(in crate::commands) fn take_relayed_purges(&mut self, server: &Server, mut message: &[u8]) {
+    pub(in crate::commands) fn take_relayed_purges(&mut self, server: &Server, message: &[u8]) {
         self.confirm_slots(server);
+        let now = self.now();
+        if let Some(Cluster { relay, .. }) = self.cluster.as_deref_mut() {
+            relay.heard.truncate(MAX_HEARD - 1);
+            relay.heard.push_front((now.steady, message.to_vec()));
+        }
+        self.adopt_relayed_purges();
+    }
+
+    pub(super) fn adopt_relayed_purges(&mut self) {
         let (now, leads) = (self.now(), self.leads());
-        let Some(Cluster { relay, .. }) = self.cluster.as_deref_mut().filter(|_| leads) else {
+        let Some(Cluster { relay, .. }) = self.cluster.as_deref_mut() else {
             return;
         };
-        while relay.imported_at.is_some_and(|at| now.steady < at + MINUTE)
-            && let Some((purge, stamp)) = unpack(&mut message)
-        {
-            relay.taken.entry(stamp.serial).or_insert_with(|| {
-                self.engine.adopt_purge(purge, now);
-                now.steady
-            });
+        if !(leads && relay.imported_at.is_some_and(|at| now.steady < at + MINUTE)) {
+            return relay.heard.retain(|(at, _)| now.steady < at + HEARD_LASTS);
+        }
+        for (_, message) in relay.heard.drain(..) {
+            let mut rest = &message[..];
+            while let Some((purge, stamp)) = unpack(&mut rest) {
+                relay.taken.entry(stamp.serial).or_insert_with(|| {
+                    self.engine.adopt_purge(purge, now);
+                    now.steady
+                });
+            }
         }
     }
 }
