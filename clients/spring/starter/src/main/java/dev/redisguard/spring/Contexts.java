@@ -6,6 +6,8 @@ import io.micrometer.context.integration.Slf4jThreadLocalAccessor;
 import java.util.List;
 import java.util.concurrent.Executor;
 import java.util.function.Supplier;
+import org.apache.commons.logging.Log;
+import org.apache.commons.logging.LogFactory;
 import org.springframework.beans.factory.BeanFactory;
 import org.springframework.context.i18n.LocaleContext;
 import org.springframework.context.i18n.LocaleContextHolder;
@@ -21,6 +23,8 @@ import org.springframework.util.function.SingletonSupplier;
  * carry.
  */
 final class Contexts {
+
+    private static final Log LOG = LogFactory.getLog(Contexts.class);
 
     /** A decorator takes the context when it is given its task, which is before we know of any. */
     private static final ThreadLocal<Runnable> TASK = new ThreadLocal<>();
@@ -49,10 +53,14 @@ final class Contexts {
 
     /** Runs tasks on threads that may block, with the context that this thread has now. */
     Executor capture() {
-        Runnable current = builtIn.captureAll()
-                .wrap(registered.captureAll().wrap((Runnable) () -> TASK.get().run()));
+        Runnable current = builtIn.captureAll().wrap(registered.captureAll().wrap((Runnable) Contexts::runTask));
         for (TaskDecorator decorator : decorators.get()) {
-            current = decorator.decorate(current);
+            try {
+                current = decorator.decorate(current);
+            } catch (RuntimeException nothingToCarry) {
+                // It was written for @Async, and may insist on a web request.
+                LOG.debug("Passing over a TaskDecorator", nothingToCarry);
+            }
         }
         Runnable inContext = current;
         return task -> workers.execute(() -> {
@@ -60,9 +68,18 @@ final class Contexts {
             try {
                 inContext.run();
             } finally {
-                TASK.remove();
+                // A caller waits for the task, even if a decorator has failed before running it.
+                runTask();
             }
         });
+    }
+
+    private static void runTask() {
+        Runnable task = TASK.get();
+        TASK.remove();
+        if (task != null) {
+            task.run();
+        }
     }
 
     /** A web request's own context looks into the request, which may be over by the time of the load. */

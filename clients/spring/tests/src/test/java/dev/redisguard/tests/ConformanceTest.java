@@ -13,10 +13,17 @@ import org.springframework.util.ClassUtils;
 /** Runs the conformance suite on the {@link Adapter}, with this run's driver. */
 class ConformanceTest {
 
+    /** The other scenarios run the same code under every driver, so Lettuce stands for all. */
+    private static final List<String> ABOUT_CONNECTIONS = List.of(
+            "reading::", "outages::", "local_tier::", "slots::", "planned_failover", "slow_replica", "idle_timeout");
+
     @Test
     @Timeout(value = 15, unit = TimeUnit.MINUTES)
     void theStarterBehavesAsEveryClient() {
         List<String> command = new ArrayList<>(List.of(Support.env("GUARD_CONFORMANCE"), "--jobs", "8"));
+        if (!ClassUtils.isPresent("io.lettuce.core.RedisClient", null)) {
+            command.addAll(ABOUT_CONNECTIONS);
+        }
         if (ClassUtils.isPresent("org.redisson.Redisson", null)) {
             // Redisson does not start without Redis.
             command.addAll(List.of("--skip", "a_client_starts_while_redis_is_down"));

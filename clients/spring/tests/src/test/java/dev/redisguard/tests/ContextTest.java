@@ -101,6 +101,13 @@ class ContextTest {
     static class Tenants {
 
         @Bean
+        TaskDecorator forWebRequestsOnly() {
+            return task -> {
+                throw new IllegalStateException("No request is bound to this thread");
+            };
+        }
+
+        @Bean
         TaskDecorator tenants() {
             return task -> {
                 String tenant = TENANT.get();

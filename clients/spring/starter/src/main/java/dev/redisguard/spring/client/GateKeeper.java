@@ -22,11 +22,15 @@ public final class GateKeeper {
     private static final Log LOG = LogFactory.getLog(GateKeeper.class);
     private static final int BATCH = 1000;
 
+    /** A scan that keeps failing takes at most a tenth of the origin's time. */
+    private static final int REST_PER_FAILED_SCAN = 9;
+
     private final Client client;
     private final String prefix;
     private final LongSupplier expectedIds;
     private final Consumer<Consumer<String>> source;
     private long capacity;
+    private long restUntil = System.nanoTime();
 
     public GateKeeper(Client client, String prefix, LongSupplier expectedIds, Consumer<Consumer<String>> source) {
         this.client = client;
@@ -40,6 +44,9 @@ public final class GateKeeper {
     }
 
     private void check() {
+        if (System.nanoTime() - restUntil < 0) {
+            return;
+        }
         // Asked again only after a build, since it may count the rows.
         capacity = capacity > 0 ? capacity : Math.max(expectedIds.getAsLong(), BATCH);
         Map<Node, Object> builds = new HashMap<>();
@@ -50,6 +57,7 @@ public final class GateKeeper {
         if (builds.isEmpty()) {
             return;
         }
+        long began = System.nanoTime();
         try {
             long ids = addAll(builds);
             builds.entrySet().removeIf(build -> ids > 0 && send(build.getKey(), "SEAL", build.getValue()) != null);
@@ -57,6 +65,7 @@ public final class GateKeeper {
         } finally {
             builds.forEach((primary, build) -> send(primary, "ABORT", build));
             capacity = 0;
+            restUntil = System.nanoTime() + (builds.isEmpty() ? 0 : REST_PER_FAILED_SCAN * (System.nanoTime() - began));
         }
     }
 

@@ -104,7 +104,7 @@ final class Inbox {
     private String route() {
         return ThreadLocalRandom.current()
                 .ints(100_000)
-                .mapToObj(number -> Integer.toString(number))
+                .mapToObj(Integer::toString)
                 .filter(key -> client.redis.owner(key) == primary)
                 .findFirst()
                 .orElse(client.keyPrefix);

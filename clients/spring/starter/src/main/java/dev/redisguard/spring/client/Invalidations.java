@@ -152,6 +152,7 @@ public final class Invalidations {
                 primary.call(command);
             } catch (RedisDownException failure) {
                 failures.add(failure);
+                wide.forEach(purges::add);
                 behind.put(primary, new Miss(System.nanoTime(), failure.isRefusal()));
                 return;
             } catch (GuardException forGood) {

@@ -54,7 +54,7 @@ final class Leases {
 
     private void tend(List<ServerLease> due) {
         List<ServerLease> loading =
-                due.stream().filter(lease -> !lease.makeWay()).toList();
+                due.stream().filter(ServerLease::needsRenewal).toList();
         Iterator<Object> replies = client.redis
                 .callAll(loading.stream().flatMap(ServerLease::renewal).toList())
                 .iterator();

@@ -96,13 +96,19 @@ final class ServerLease implements Lease {
         return time != null && now - time >= 0 && due.compareAndSet(time, null);
     }
 
-    /** Releases it if it has awaited a commit for too long. Were it to lapse, the breaker would count a failure. */
-    boolean makeWay() {
+    /**
+     * Whether its load goes on. One that has awaited a commit for too long is released: were it to lapse, the breaker
+     * would count a failure. One whose load takes too long is left to lapse.
+     */
+    boolean needsRenewal() {
+        if (state.get() == State.LOADING && millisLeft() > 0) {
+            return true;
+        }
         if (state.compareAndSet(State.PARKED, State.SET_ASIDE)) {
-            onEnd.run();
             quietly(this::giveBack);
         }
-        return state.get() != State.LOADING;
+        onEnd.run();
+        return false;
     }
 
     /** The pace is learnt from the server, whose policy may have set the HOLD. */
@@ -113,9 +119,14 @@ final class ServerLease implements Lease {
     void renewed(Object reply, Object explanation) {
         boolean lost = !(reply instanceof GuardException) && !Replies.isOk(reply);
         long millis = Replies.map(explanation).get("lease_ms") instanceof Long hold ? hold / 3 : RETRY_MILLIS;
-        if (!lost && in(millis) - grantedAt < keyspace.settings.maxLoadTime().toNanos()) {
-            due.compareAndSet(null, in(millis));
-        }
+        due.compareAndSet(null, in(lost ? millisLeft() : Math.min(millis, millisLeft())));
+    }
+
+    private long millisLeft() {
+        return keyspace.settings
+                .maxLoadTime()
+                .minusNanos(System.nanoTime() - grantedAt)
+                .toMillis();
     }
 
     private void end(Runnable held, Runnable setAside) {

@@ -7,7 +7,12 @@ import io.lettuce.core.codec.ByteArrayCodec;
 import io.lettuce.core.resource.ClientResources;
 import io.lettuce.core.resource.DefaultEventLoopGroupProvider;
 import io.lettuce.core.resource.EventLoopGroupProvider;
+import io.lettuce.core.resource.NettyCustomizer;
+import io.netty.bootstrap.Bootstrap;
+import io.netty.channel.Channel;
+import io.netty.handler.flush.FlushConsolidationHandler;
 import java.util.List;
+import java.util.Map;
 import java.util.concurrent.CompletableFuture;
 import java.util.concurrent.Executor;
 import java.util.concurrent.TimeUnit;
@@ -91,8 +96,12 @@ final class LettuceDriver implements Driver {
 
     /** The application's resources, but for its event loops. Nothing in them is ours to shut down. */
     private ClientResources sharing(ClientResources own) {
+        Map<String, Object> ours =
+                Map.of("eventLoopGroupProvider", eventLoops, "nettyCustomizer", new Batching(own.nettyCustomizer()));
         ProxyFactory resources = new ProxyFactory(ClientResources.class, (MethodInterceptor)
-                call -> call.getMethod().getName().equals("eventLoopGroupProvider") ? eventLoops : call.proceed());
+                call -> ours.containsKey(call.getMethod().getName())
+                        ? ours.get(call.getMethod().getName())
+                        : call.proceed());
         resources.setTarget(own);
         return (ClientResources) resources.getProxy();
     }
@@ -115,5 +124,22 @@ final class LettuceDriver implements Driver {
                                 : credentials.createCredentialsProvider(servers));
         settings.getClientName().ifPresent(uri::withClientName);
         return uri.build();
+    }
+
+    /** Lets the commands of callers that arrive together share a system call. */
+    private record Batching(NettyCustomizer own) implements NettyCustomizer {
+
+        @Override
+        public void afterBootstrapInitialized(Bootstrap bootstrap) {
+            own.afterBootstrapInitialized(bootstrap);
+        }
+
+        @Override
+        public void afterChannelInitialized(Channel channel) {
+            own.afterChannelInitialized(channel);
+            channel.pipeline()
+                    .addFirst(new FlushConsolidationHandler(
+                            FlushConsolidationHandler.DEFAULT_EXPLICIT_FLUSH_AFTER_FLUSHES, true));
+        }
     }
 }
