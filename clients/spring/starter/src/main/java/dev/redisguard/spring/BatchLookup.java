@@ -2,6 +2,7 @@ package dev.redisguard.spring;
 
 import dev.redisguard.spring.client.Keyspace;
 import dev.redisguard.spring.client.Lease;
+import dev.redisguard.spring.client.Pipeline;
 import dev.redisguard.spring.client.Read;
 import dev.redisguard.spring.client.Terms;
 import java.lang.reflect.Type;
@@ -155,12 +156,12 @@ final class BatchLookup<K> {
         Map<K, ?> loaded = owner.load(() -> loader.apply(new LinkedHashSet<>(ids.values())));
         Assert.state(loaded != null, "A batch loader must return a map, not null");
         Map<String, Object> values = new HashMap<>();
-        ids.forEach((key, id) -> {
+        Pipeline.run(() -> ids.forEach((key, id) -> {
             values.put(key, loaded.get(id));
             lookups.get(key).ownedBy(owner).fill(loaded.get(id));
             // A null that is not cached must not be held while the batch waits for another.
             Optional.ofNullable(owner.disown(key)).ifPresent(Lease::release);
-        });
+        }));
         return values;
     }
 }

@@ -2,6 +2,7 @@ package dev.redisguard.spring;
 
 import dev.redisguard.spring.Endings.Ending;
 import dev.redisguard.spring.client.Lease;
+import dev.redisguard.spring.client.Pipeline;
 import java.util.ArrayList;
 import java.util.HashMap;
 import java.util.HashSet;
@@ -118,7 +119,7 @@ final class Call {
         waits.forEach(wait -> wait.cancel(false));
         if (!leases.isEmpty()) {
             Ending ending = !loaded ? Ending.ABANDONED : failure == null ? Ending.ANSWER : endings.apply(failure);
-            workers.execute(() -> leases.values().forEach(lease -> end(lease, ending)));
+            workers.execute(() -> Pipeline.run(() -> leases.values().forEach(lease -> end(lease, ending))));
         }
         try {
             sendGathered();

@@ -2,6 +2,7 @@ package dev.redisguard.spring;
 
 import dev.redisguard.spring.client.Entry;
 import dev.redisguard.spring.client.Lease;
+import dev.redisguard.spring.client.Pipeline;
 import java.util.HashMap;
 import java.util.HashSet;
 import java.util.LinkedHashMap;
@@ -180,13 +181,13 @@ final class Transaction implements TransactionSynchronization {
         if (status != STATUS_ROLLED_BACK) {
             changes.forEach(this::apply);
         }
-        fills.forEach((key, fill) -> {
+        Pipeline.run(() -> fills.forEach((key, fill) -> {
             if (outdated.contains(key)) {
                 fill.lease.release();
             } else {
                 fill.lease.fill(fill.entry, fill.viewStart);
             }
-        });
+        }));
     }
 
     private void apply(Writer first, Changes committed) {
@@ -207,7 +208,7 @@ final class Transaction implements TransactionSynchronization {
 
     /** Nothing that was loaded or put so far can be trusted. */
     private void dropValues() {
-        fills.values().forEach(fill -> fill.lease.release());
+        Pipeline.run(() -> fills.values().forEach(fill -> fill.lease.release()));
         fills.clear();
         changes.values().forEach(Changes::evictInsteadOfPuts);
     }

@@ -6,7 +6,6 @@ import dev.redisguard.spring.redis.Command;
 import dev.redisguard.spring.redis.RedisDownException;
 import dev.redisguard.spring.redis.Replies;
 import java.time.Duration;
-import java.util.List;
 import java.util.concurrent.TimeUnit;
 import java.util.concurrent.atomic.AtomicReference;
 import java.util.stream.Stream;
@@ -105,7 +104,7 @@ final class ServerLease implements Lease {
             return true;
         }
         if (state.compareAndSet(State.PARKED, State.SET_ASIDE)) {
-            quietly(this::giveBack);
+            giveBack();
         }
         onEnd.run();
         return false;
@@ -132,7 +131,11 @@ final class ServerLease implements Lease {
     private void end(Runnable held, Runnable setAside) {
         State before = state.getAndSet(State.ENDED);
         if (before != State.ENDED) {
-            quietly(before == State.SET_ASIDE ? setAside : held);
+            try {
+                (before == State.SET_ASIDE ? setAside : held).run();
+            } catch (GuardException failure) {
+                log(failure);
+            }
             onEnd.run();
         }
     }
@@ -146,15 +149,15 @@ final class ServerLease implements Lease {
             giveBack();
             return;
         }
-        try {
-            Command fill = keyspace.write(key, entry).with("LEASE", token).option("LAG", lag.isZero() ? null : lag);
-            keyspace.counters.add(Replies.isOk(client.redis.call(fill)) ? Event.FILLED : Event.FENCED);
-        } catch (GuardException failure) {
-            if (!(failure instanceof RedisDownException down) || down.isRefusal()) {
+        Command fill = keyspace.write(key, entry).with("LEASE", token).option("LAG", lag.isZero() ? null : lag);
+        Pipeline.send(client.redis, fill, reply -> {
+            log(reply);
+            if (!(reply instanceof GuardException)) {
+                keyspace.counters.add(Replies.isOk(reply) ? Event.FILLED : Event.FENCED);
+            } else if (!(reply instanceof RedisDownException down) || down.isRefusal()) {
                 giveBack();
             }
-            throw failure;
-        }
+        });
     }
 
     /** Only a fill answers all waiters. This one is taken back at once, or else expires. */
@@ -162,20 +165,27 @@ final class ServerLease implements Lease {
         keyspace.counters.add(Event.RELEASED);
         Command fill = Command.on("GUARD.SETJ", key)
                 .with(Read.DISMISSAL, "LEASE", token, "PX", 1, "JITTER", 0, "STALE", 0, "AHEAD", 0);
-        client.redis.callAll(List.of(
-                fill, Command.on("GUARD.DISCARD", key).with((Object) Read.DISMISSAL), command("GUARD.RELEASE")));
+        Pipeline.run(() -> {
+            send(fill);
+            send(Command.on("GUARD.DISCARD", key).with((Object) Read.DISMISSAL));
+            send(command("GUARD.RELEASE"));
+        });
     }
 
     private void report() {
         keyspace.counters.add(Event.FAILED);
-        client.redis.call(command("GUARD.FAIL").option("BACKOFF", keyspace.settings.backoff()));
+        send(command("GUARD.FAIL").option("BACKOFF", keyspace.settings.backoff()));
     }
 
     private void giveBack() {
         if (keyspace != null) {
             keyspace.counters.add(Event.RELEASED);
         }
-        client.redis.call(command("GUARD.RELEASE"));
+        send(command("GUARD.RELEASE"));
+    }
+
+    private void send(Command command) {
+        Pipeline.send(client.redis, command, ServerLease::log);
     }
 
     private Command command(String name) {
@@ -187,12 +197,10 @@ final class ServerLease implements Lease {
     }
 
     /** The caller has its value whatever happens here, and a lease that was not ended lapses. */
-    private static void quietly(Runnable step) {
-        try {
-            step.run();
-        } catch (RedisDownException failure) {
+    private static void log(Object reply) {
+        if (reply instanceof RedisDownException failure) {
             LOG.debug("Cannot end a lease", failure);
-        } catch (GuardException failure) {
+        } else if (reply instanceof GuardException failure) {
             LOG.warn("Cannot end a lease: " + failure.getMessage());
         }
     }

@@ -46,6 +46,10 @@ public final class Command {
         return value == null ? this : with(option, value);
     }
 
+    public long size() {
+        return arguments.stream().mapToLong(argument -> argument.length).sum();
+    }
+
     byte[] key() {
         return key;
     }

@@ -15,6 +15,7 @@ import java.util.concurrent.TimeUnit;
 import java.util.function.BiConsumer;
 import java.util.function.Consumer;
 import java.util.function.Function;
+import java.util.function.Supplier;
 import java.util.stream.IntStream;
 import java.util.stream.Stream;
 import org.springframework.data.redis.connection.ClusterSlotHashUtil;
@@ -68,6 +69,11 @@ public final class Redis implements AutoCloseable {
         return follow(node, command, node.send(List.of(command)).get(0));
     }
 
+    /** The reply, or the {@link GuardException} that it met. */
+    public Object callOrFail(Command command) {
+        return orFail(() -> call(command));
+    }
+
     /**
      * Pipelines commands. One node's failure does not keep the rest from theirs.
      *
@@ -81,7 +87,7 @@ public final class Redis implements AutoCloseable {
             try {
                 Node node = requireOwner(batch.get(0).key());
                 Iterator<Object> first = node.send(batch).iterator();
-                indexes.forEach(i -> replies[i] = followOrFail(node, commands.get(i), first.next()));
+                indexes.forEach(i -> replies[i] = orFail(() -> follow(node, commands.get(i), first.next())));
             } catch (RedisDownException failure) {
                 indexes.forEach(i -> replies[i] = failure);
             }
@@ -188,9 +194,9 @@ public final class Redis implements AutoCloseable {
         return owner;
     }
 
-    private Object followOrFail(Node first, Command command, Object firstReply) {
+    private static Object orFail(Supplier<Object> call) {
         try {
-            return follow(first, command, firstReply);
+            return call.get();
         } catch (GuardException failure) {
             return failure;
         }
