@@ -58,6 +58,12 @@ impl Origin {
         self
     }
 
+    /// Makes every value about this long, with digits that no codec compresses away.
+    pub fn bulky(self, bytes: u64) -> Self {
+        let digits = |n: u64| format!("{:010}", n.wrapping_mul(n << 20 | 7919) as u32);
+        self.padded((0..bytes / 10).map(digits).collect::<String>())
+    }
+
     pub fn tagged(self, key: &str, tags: &[impl ToString]) -> Self {
         let tags = tags.iter().map(ToString::to_string).collect();
         self.state().tags.insert(key.to_owned(), tags);

@@ -1,10 +1,13 @@
 //! Many keys in one call.
 
+use std::time::Duration;
+
 use super::prelude::*;
 
 scenarios! {
     a_batch_loads_only_its_missing_keys_in_one_call on ALL;
     a_batch_may_be_larger_than_one_command on STANDALONE;
+    a_batch_sends_its_fills_without_waiting_for_each on STANDALONE;
     a_batch_fills_its_own_keys_before_it_waits_for_others on STANDALONE_AND_CLUSTER;
     overlapping_batches_load_each_key_once on STANDALONE_AND_CLUSTER;
     a_batch_reloads_what_it_cannot_decode on STANDALONE;
@@ -30,6 +33,29 @@ fn a_batch_may_be_larger_than_one_command(stage: &mut Stage) {
     // The server gives 3,000 leases at a time.
     let loads = origin.count();
     assert!(loads <= 20, "10,001 keys took {loads} calls of the loader");
+}
+
+fn a_batch_sends_its_fills_without_waiting_for_each(stage: &mut Stage) {
+    const SIZE: u64 = 4000;
+    let (origin, keys) = (Origin::at(1).bulky(SIZE).held(), keys(100));
+    let batch = stage.open().get_many(&keys, &origin);
+    origin.wait_for_loads(1);
+    stage.servers.run("CLIENT PAUSE 60000 WRITE");
+    origin.release();
+    let unread = |line: &String| {
+        let bytes = line.split(' ').find_map(|word| word.strip_prefix("qbuf="));
+        bytes.and_then(|bytes| bytes.parse().ok()).unwrap_or(0)
+    };
+    within(
+        Duration::from_secs(1),
+        "the fills to be sent while the first has no reply",
+        || {
+            let connections = stage.servers.connections_with("");
+            connections.iter().map(unread).sum::<u64>() > 20 * SIZE
+        },
+    );
+    stage.servers.run("CLIENT UNPAUSE");
+    batch.expect(Outcome::all_at(&keys, 1));
 }
 
 fn a_batch_fills_its_own_keys_before_it_waits_for_others(stage: &mut Stage) {

@@ -92,11 +92,9 @@ fn waiters_do_not_poll(stage: &mut Stage) {
 
 fn a_value_crosses_the_network_once_for_all_waiters(stage: &mut Stage) {
     const SIZE: u64 = 100_000;
-    // Digits that no codec compresses away.
-    let noise = (0..SIZE / 10).map(|n| format!("{:010}", n.wrapping_mul(n << 20 | 7919) as u32));
-    let (client, noise) = (stage.open(), noise.collect::<String>());
+    let client = stage.open();
     let copies_sent = |key: &String| {
-        let origin = Origin::at(1).padded(&noise).held();
+        let origin = Origin::at(1).bulky(SIZE).held();
         let calls = client.herd(21, key, &origin);
         stage.wait_for_waiters(20);
         let before = stage.servers.total("total_net_output_bytes");
