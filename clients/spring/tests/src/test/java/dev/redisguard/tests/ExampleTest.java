@@ -61,7 +61,7 @@ class ExampleTest {
         var replies = IntStream.range(0, 200)
                 .mapToObj(i -> (i % 2 == 0 ? ON_TIME : AHEAD).get("/products/" + (1 + i % 5)))
                 .toList();
-        until(() -> SERVER.info("guard_waiters") == 10);
+        until(() -> SERVER.info("guard_waiters") == 195);
         unlock();
         assertThat(results(replies)).allMatch(reply -> reply.body().contains("Product "));
         assertThat(queries() - queriesBefore).isEqualTo(5);
