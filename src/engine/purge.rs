@@ -113,6 +113,18 @@ impl Engine {
         self.purges.arrived(key, header, tags, &self.serials, now);
     }
 
+    /// Before `arrived`, for an entry that had another name or database. The server does not say
+    /// which, so it may have left the reach of any pending purge, and gets one of its own.
+    pub fn renamed(&mut self, key: Key, header: &Header, now: Now) {
+        let (serial, wall) = (self.purges.pending.newest_stamp(), now.wall);
+        let stamp = Stamp { serial, wall };
+        if self.has_purges() && stamp.covers(header) {
+            let (db, scope, is_soft) = (key.db, Scope::Prefix(key.name.into()), false);
+            self.purges
+                .arm(Purge { db, scope, is_soft }, stamp, &self.serials);
+        }
+    }
+
     /// Until `index` has heard of every entry, purges by tags stay pending.
     pub fn set_indexed(&mut self, is_indexed: bool) {
         self.is_indexed = is_indexed;
@@ -259,7 +271,7 @@ impl Engine {
                 return false;
             }
             let name = &drain.from;
-            let mut names = self.purges.index.take(tag, Key { db, name });
+            let (mut names, has_more) = self.purges.index.take(tag, Key { db, name });
             *work = work.saturating_sub(1 + names.len());
             for name in &names {
                 let key = Key { db, name };
@@ -268,10 +280,9 @@ impl Engine {
                     self.index(key, &[*tag]);
                 }
             }
-            drain.tag += usize::from(names.is_empty());
-            drain.from = names
-                .pop()
-                .map_or(Vec::new(), |last| [last, vec![0]].concat());
+            let last = names.pop().filter(|_| has_more);
+            drain.tag += usize::from(last.is_none());
+            drain.from = last.map_or(Vec::new(), |last| [last, vec![0]].concat());
         }
         !has_met_import
     }

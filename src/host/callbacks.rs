@@ -192,7 +192,8 @@ pub(super) unsafe extern "C" fn on_key_event<M: Module>(
         b"loaded" => tell(KeyEvent::Written, &Owned::new(Arg(key).as_ref())),
         b"evicted" => tell(KeyEvent::Evicted, &Arg(key)),
         b"del" | b"rename_from" | b"move_from" => tell(KeyEvent::Removed, &Arg(key)),
-        b"restore" | b"rename_to" | b"copy_to" | b"move_to" => tell(KeyEvent::Arrived, &Arg(key)),
+        b"restore" => tell(KeyEvent::Arrived, &Arg(key)),
+        b"rename_to" | b"copy_to" | b"move_to" => tell(KeyEvent::Renamed, &Arg(key)),
         _ => {}
     });
     OK

@@ -131,8 +131,10 @@ pub enum KeyEvent {
     Removed,
     /// It was given an expiry, as by `SET … PXAT`, or read from a snapshot.
     Written,
-    /// Restored, or renamed, copied or moved here.
+    /// By `RESTORE`, as in a migration.
     Arrived,
+    /// By `RENAME`, `COPY` or `MOVE`.
+    Renamed,
 }
 
 /// State that all callbacks share.

@@ -220,6 +220,23 @@ fn a_purge_stays_in_its_database() {
 }
 
 #[test]
+fn an_unswept_entry_does_not_escape_under_another_name() {
+    for (journey, db, key) in [
+        ("RENAME p:k q:k", 0, "q:k"),
+        ("COPY p:k q:k", 0, "q:k"),
+        ("MOVE p:k 1", 1, "p:k"),
+    ] {
+        let guard = Guard::start();
+        guard.ok("GUARD.SETJ p:k v");
+        let (select, read) = (format!("SELECT {db}"), format!("GUARD.PEEK {key}"));
+        let replies = guard.purge_and("PREFIX p:", &[journey, &select, &read]);
+        assert_eq!(replies[replies.len() - 1], "miss", "{journey}");
+        guard.await_sweep();
+        assert_eq!(guard.run(&read), "miss", "{journey}");
+    }
+}
+
+#[test]
 fn a_pending_purge_follows_its_entries_through_swapdb() {
     let (guard, read) = (Guard::start(), "GUARD.PEEK p:k");
     for scope in scopes() {

@@ -68,12 +68,12 @@ impl Guard {
         // On a primary, most of these are other clients' own `SET … EX`.
         let is_local = event == KeyEvent::Written && self.leads() && !self.is_importing();
         if !is_gone && !is_local {
-            self.meet(server, name, true);
+            self.meet(server, name, Some(event));
         }
     }
 
-    /// Takes in a key of the selected database, which may only now have arrived.
-    pub(super) fn meet(&mut self, server: &mut Server, name: &Arg, is_new: bool) {
+    /// Takes in a key of the selected database. With no event, it has been here all along.
+    pub(super) fn meet(&mut self, server: &mut Server, name: &Arg, event: Option<KeyEvent>) {
         let Ok(key) = keyspace::key(server, name) else {
             return;
         };
@@ -85,11 +85,11 @@ impl Guard {
                 None => self.meet_record(server, place),
             }
         } else if server.is_as_long_as(name, HEADER_LEN) {
-            self.meet_entry(server, name, key, is_new);
+            self.meet_entry(server, name, key, event);
         }
     }
 
-    fn meet_entry(&mut self, server: &Server, name: &Arg, key: Key, is_new: bool) {
+    fn meet_entry(&mut self, server: &Server, name: &Arg, key: Key, event: Option<KeyEvent>) {
         server.glance(name, |stored| {
             let (Found::Entry(header), tags) = (decode(stored).0, keyspace::tags(stored)) else {
                 return;
@@ -97,8 +97,11 @@ impl Guard {
             if let Some(load) = &mut self.purging.load {
                 load.has_entries |= !is_of_release_0_1(header.generation);
             }
-            if is_new && self.leads() {
+            if event.is_some() && self.leads() {
                 let now = self.now();
+                if event == Some(KeyEvent::Renamed) {
+                    self.engine.renamed(key, &header, now);
+                }
                 self.engine.arrived(key, &header, tags, now);
             } else {
                 self.engine.index(key, tags);

@@ -152,7 +152,7 @@ impl Guard {
         } else {
             (db + 1, Scan::start())
         });
-        names.iter().for_each(|name| self.meet(server, name, false));
+        names.iter().for_each(|name| self.meet(server, name, None));
         true
     }
 }

@@ -51,14 +51,14 @@ impl TagIndex {
         self.added_since_check += tags.len();
     }
 
-    /// Takes out some of the tag's keys, in order, and none below `from`.
-    pub fn take(&mut self, tag: &Tag, from: Key) -> Vec<Vec<u8>> {
+    /// Takes out some of the tag's keys, in order and none below `from`. True if there may be more.
+    pub fn take(&mut self, tag: &Tag, from: Key) -> (Vec<Vec<u8>>, bool) {
         let Some(set) = self.by_db.get_mut(&from.db) else {
-            return Vec::new();
+            return (Vec::new(), false);
         };
-        let mut members = set.take(tag, &[tag, from.name].concat());
+        let (mut members, has_more) = set.take(tag, &[tag, from.name].concat());
         members.iter_mut().for_each(|it| _ = it.drain(..TAG_LEN));
-        members
+        (members, has_more)
     }
 
     pub fn forget(&mut self, db: Option<u32>, scrap: &mut Scrap) {

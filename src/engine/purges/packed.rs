@@ -57,14 +57,19 @@ impl PackedSet {
         }
     }
 
-    /// Takes out some of the first members that start with `prefix` and are not below `from`.
-    pub fn take(&mut self, prefix: &[u8], from: &[u8]) -> Vec<Vec<u8>> {
+    /// Takes out some of the first members that start with `prefix` and are not below `from`, and
+    /// says whether there are more.
+    pub fn take(&mut self, prefix: &[u8], from: &[u8]) -> (Vec<Vec<u8>>, bool) {
         let is_wanted = |member: &[u8]| member.starts_with(prefix) && member >= from;
-        let here = self.block_of(from);
-        let taken = here.map_or_else(Vec::new, |block| self.take_from(block, is_wanted));
-        match self.after(from).filter(|_| taken.is_empty()) {
-            Some((first, next)) if is_wanted(first) => self.take_from(next, is_wanted),
-            _ => taken,
+        let Some(here) = self.block_of(from) else {
+            return (Vec::new(), false);
+        };
+        let first = split_member(&self.blocks[here]).map_or(from, |(_, first, _)| first);
+        let next = self.after(first).filter(|(first, _)| is_wanted(first));
+        let next = next.map(|(_, block)| block);
+        match (self.take_from(here, is_wanted), next) {
+            (taken, Some(next)) if taken.is_empty() => (self.take_from(next, is_wanted), true),
+            (taken, next) => (taken, next.is_some()),
         }
     }
 
@@ -74,23 +79,37 @@ impl PackedSet {
         block: usize,
         mut picked: impl FnMut(&[u8]) -> bool,
     ) -> Vec<Vec<u8>> {
-        let (mut taken, mut kept) = (Vec::new(), Packer::default());
         let packed = self.blocks.get(block).map_or(&[][..], |packed| packed);
-        each_member(packed, |member| match picked(member) {
-            true => taken.push(member.to_vec()),
-            false => kept.push(member),
-        });
+        let (mut taken, mut kept) = (Vec::new(), Vec::with_capacity(packed.len()));
+        let (mut member, mut rest) = (Vec::with_capacity(64), packed);
+        // The members up to `rest` that stay as they are, and what the last one kept shares with
+        // those taken since.
+        let (mut unchanged, mut overlap) = (packed, None::<usize>);
+        while let Some((shared, own, tail)) = split_member(rest) {
+            member.truncate(shared);
+            member.extend_from_slice(own);
+            if picked(&member) {
+                kept.extend_from_slice(&unchanged[..unchanged.len() - rest.len()]);
+                taken.push(member.clone());
+                (unchanged, overlap) = (tail, Some(overlap.map_or(shared, |it| it.min(shared))));
+            } else if let Some(overlap) = overlap.take().filter(|&it| it < shared) {
+                put_member(&mut kept, overlap, &member[overlap..]);
+                unchanged = tail;
+            }
+            rest = tail;
+        }
         if taken.is_empty() {
             return taken;
         }
+        kept.extend_from_slice(unchanged);
         self.len -= taken.len();
         self.remove_block(block);
-        match self.after(&kept.last) {
-            Some((_, next)) if (1..MAX_BLOCK_BYTES / 4).contains(&kept.packed.len()) => {
-                let joined = [&kept.packed[..], &self.remove_block(next)].concat();
-                self.add_blocks(&unpack(&joined));
+        match self.after(&member) {
+            Some((_, next)) if (1..MAX_BLOCK_BYTES / 4).contains(&kept.len()) => {
+                kept.extend_from_slice(&self.remove_block(next));
+                self.add_blocks(&unpack(&kept));
             }
-            _ => self.add_block(kept.packed.into()),
+            _ => self.add_block(kept.into()),
         }
         if self.len == 0 {
             *self = Self::default();
@@ -117,10 +136,14 @@ impl PackedSet {
     }
 
     fn add_blocks(&mut self, members: &[Vec<u8>]) {
-        let mut packer = Packer::default();
-        members.iter().for_each(|member| packer.push(member));
-        if packer.packed.len() <= MAX_BLOCK_BYTES || members.len() == 1 {
-            return self.add_block(packer.packed.into());
+        let (mut packed, mut last) = (Vec::with_capacity(MAX_BLOCK_BYTES), &[][..]);
+        for member in members {
+            let shared = shared_len(last, member);
+            put_member(&mut packed, shared, &member[shared..]);
+            last = member;
+        }
+        if packed.len() <= MAX_BLOCK_BYTES || members.len() == 1 {
+            return self.add_block(packed.into());
         }
         let (low, high) = members.split_at(members.len() / 2);
         self.add_blocks(low);
@@ -142,22 +165,6 @@ impl PackedSet {
             self.order.remove(first);
         }
         packed
-    }
-}
-
-/// Packs members that come in order.
-#[derive(Default)]
-struct Packer {
-    packed: Vec<u8>,
-    last: Vec<u8>,
-}
-
-impl Packer {
-    fn push(&mut self, member: &[u8]) {
-        let shared = shared_len(&self.last, member);
-        put_member(&mut self.packed, shared, &member[shared..]);
-        self.last.truncate(shared);
-        self.last.extend_from_slice(&member[shared..]);
     }
 }
 
@@ -190,20 +197,14 @@ fn with_member(packed: &[u8], new: &[u8]) -> Option<(Box<[u8]>, bool)> {
     Some((grown.into(), head.is_empty()))
 }
 
-fn unpack(packed: &[u8]) -> Vec<Vec<u8>> {
-    let mut members = Vec::new();
-    each_member(packed, |member| members.push(member.to_vec()));
-    members
-}
-
-fn each_member(mut packed: &[u8], mut visit: impl FnMut(&[u8])) {
-    let mut member = Vec::new();
+fn unpack(mut packed: &[u8]) -> Vec<Vec<u8>> {
+    let mut members: Vec<Vec<u8>> = Vec::new();
     while let Some((shared, own, rest)) = split_member(packed) {
-        member.truncate(shared);
-        member.extend_from_slice(own);
-        visit(&member);
+        let start = members.last().map_or(&[][..], |last| &last[..shared]);
+        members.push([start, own].concat());
         packed = rest;
     }
+    members
 }
 
 fn put_member(packed: &mut Vec<u8>, shared: usize, own: &[u8]) {
@@ -262,11 +263,13 @@ mod tests {
     }
 
     fn take_all(set: &mut PackedSet, prefix: &[u8]) -> Vec<Vec<u8>> {
-        let batches = std::iter::repeat_with(|| set.take(prefix, prefix));
-        batches
-            .take_while(|batch| !batch.is_empty())
-            .flatten()
-            .collect()
+        let (mut all, mut has_more) = set.take(prefix, prefix);
+        while has_more {
+            let batch;
+            (batch, has_more) = set.take(prefix, all.last().map_or(prefix, Vec::as_slice));
+            all.extend(batch);
+        }
+        all
     }
 
     proptest! {

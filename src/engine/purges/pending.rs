@@ -85,6 +85,7 @@ pub struct Pending {
     marks: BTreeMap<Mark, Ms>,
     queue: BTreeSet<(Way, u64, PurgeId)>,
     lengths: Lengths,
+    newest_stamp: u64,
     by_tags: usize,
     restored: usize,
     bytes: usize,
@@ -97,6 +98,11 @@ impl Pending {
 
     pub fn bytes(&self) -> usize {
         self.bytes
+    }
+
+    /// On a primary, a serial that no pending purge's stamp is later than.
+    pub fn newest_stamp(&self) -> u64 {
+        self.newest_stamp
     }
 
     pub fn ids(&self) -> Vec<PurgeId> {
@@ -113,6 +119,7 @@ impl Pending {
 
     pub fn put(&mut self, id: PurgeId, purge: Rc<Purge>, stamp: Stamp, armed: u64) {
         self.remove(id);
+        self.newest_stamp = armed;
         let item = Item {
             purge,
             stamp,
