@@ -57,7 +57,10 @@ impl Client {
             wire: wire.clone(),
             fields: json!({"client": new_id()}),
         };
-        let reply = client.call("open", settings, ids).reply();
+        let opening = client.call("open", settings, ids);
+        // A process's first client may have to load a whole framework.
+        opening.ends_within(PATIENCE * 3);
+        let reply = opening.reply();
         let Some(prefix) = reply["result"].as_str() else {
             panic!("expected `open` to reply with the client's prefix, but got {reply}")
         };
