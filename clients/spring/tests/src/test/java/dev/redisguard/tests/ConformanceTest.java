@@ -23,6 +23,8 @@ class ConformanceTest {
         List<String> command = new ArrayList<>(List.of(Support.env("GUARD_CONFORMANCE"), "--jobs", "8"));
         if (!ClassUtils.isPresent("io.lettuce.core.RedisClient", null)) {
             command.addAll(ABOUT_CONNECTIONS);
+            // The application's own connection factory does not start on such a cluster.
+            command.addAll(List.of("--skip", "a_slot_that_had_no_owner"));
         }
         if (ClassUtils.isPresent("org.redisson.Redisson", null)) {
             // Redisson does not start without Redis.
