@@ -18,7 +18,7 @@ pub enum Error {
     /// The caller's own loader, or source of ids, failed.
     #[error("the load failed: {0}")]
     Load(BoxError),
-    /// A value could not be encoded, or could still not be decoded after one reload.
+    /// An entry could still not be decoded after one reload, or a codec consumed a value and failed.
     #[error("the value does not fit its codec: {0}")]
     Codec(BoxError),
     /// Redis did not acknowledge an invalidation. The client keeps trying in the background.

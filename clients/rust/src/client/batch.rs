@@ -13,7 +13,7 @@ use futures_util::future::try_join_all;
 use super::claim::Claim;
 use super::lease::Lease;
 use super::read::Found;
-use super::{Client, Loaded, Row, decode, encode};
+use super::{Client, Loaded};
 use crate::reply::NullReason;
 use crate::{BoxError, Codec, Error, Result, Tagged, Unavailable};
 
@@ -24,7 +24,8 @@ pub enum Warmed {
     Stored,
     /// It has no row, and a NULL marker was stored.
     Absent,
-    /// Nothing was stored: it was written or invalidated during the load, or has too many tags.
+    /// Nothing was stored: it was written or invalidated during the load, has too many tags, or
+    /// would not come back from its codec as it is.
     Fenced,
     /// It already had a usable value.
     Cached,
@@ -139,7 +140,7 @@ impl<C> Client<C> {
                 let rows = core
                     .load(leases, None, async { load(ids.to_vec())().await })
                     .await?;
-                self.collect(leased.0, rows, &mut values)?;
+                values.extend(present(leased.0, rows));
             }
             refusal?;
             try_join_all(discards).await?;
@@ -152,25 +153,10 @@ impl<C> Client<C> {
                 let load = load(own.iter().map(|&at| ids[at].clone()).collect());
                 async { load().await }
             };
-            let rows = core.load_unguarded(&keys, load_own).await?;
-            self.collect(ids, rows, &mut values)?;
+            let rows = core.load_unguarded(&keys, &self.codec, load_own).await?;
+            values.extend(present(ids, rows));
         }
         Ok(values)
-    }
-
-    fn collect<K: Eq + Hash, T>(
-        &self,
-        ids: Vec<K>,
-        rows: Vec<Row>,
-        values: &mut HashMap<K, T>,
-    ) -> Result<()>
-    where
-        C: Codec<T>,
-    {
-        for (id, row) in ids.into_iter().zip(rows) {
-            values.extend(decode(&self.codec, row)?.map(|value| (id, value)));
-        }
-        Ok(())
     }
 
     /// Fills the cache for these ids in one pass, and says what became of each distinct one.
@@ -234,6 +220,7 @@ impl<C> Client<C> {
         }
         let ids: Vec<K> = leased.iter().map(|&at| report[at].0.clone()).collect();
         let load = async { load_many(self.codec.clone(), ids.clone(), loader(ids)).await };
+        let load = load.map_ok(Loaded::without_values);
         let (rows, fills) = self.core.load_and_fill(leases, None, load).await?;
         for ((at, row), stored) in leased.into_iter().zip(rows).zip(fills) {
             if stored? {
@@ -278,6 +265,10 @@ fn items<K: Eq, Key: AsRef<[u8]>>(
     Ok((buffer, items))
 }
 
+fn present<K, T>(ids: Vec<K>, rows: Vec<Option<T>>) -> impl Iterator<Item = (K, T)> {
+    (ids.into_iter().zip(rows)).filter_map(|(id, row)| Some((id, row?)))
+}
+
 fn untagged<K: Eq + Hash, T>(values: HashMap<K, T>) -> HashMap<K, Tagged<T>> {
     values
         .into_iter()
@@ -289,8 +280,8 @@ async fn load_many<K: Eq + Hash, T, E: Into<BoxError>>(
     codec: impl Codec<T>,
     ids: Vec<K>,
     values: impl Future<Output = Result<HashMap<K, Tagged<T>>, E>>,
-) -> Result<Vec<Loaded>> {
+) -> Result<Vec<Loaded<T>>> {
     let mut values = values.await.map_err(Error::load)?;
-    let row = |id| encode(&codec, values.remove(id).unwrap_or(Tagged::untagged(None)));
+    let row = |id| Loaded::new(&codec, values.remove(id).unwrap_or(Tagged::untagged(None)));
     ids.iter().map(row).collect()
 }

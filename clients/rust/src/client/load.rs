@@ -4,11 +4,12 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use futures_util::TryFutureExt;
 use futures_util::future::join_all;
 use tracing::Instrument;
 
 use super::lease::{Lease, renew};
-use super::{Core, Loaded, Row};
+use super::{Core, Loaded};
 use crate::task::Finish;
 use crate::{Error, Result, Unavailable};
 
@@ -32,8 +33,13 @@ pub(super) fn depth() -> u8 {
 }
 
 /// One row for each key, in their order.
-pub(super) trait Load: Future<Output = Result<Vec<Loaded>>> {}
-impl<F: Future<Output = Result<Vec<Loaded>>>> Load for F {}
+pub(super) trait Load: Future<Output = Result<Vec<Loaded<<Self as Load>::Value>>>> {
+    type Value;
+}
+
+impl<T, F: Future<Output = Result<Vec<Loaded<T>>>>> Load for F {
+    type Value = T;
+}
 
 /// With this in place of `FnOnce`, the compiler sees that a `'static` loader's future is too.
 pub(super) trait Loader: 'static {
@@ -53,12 +59,12 @@ impl Core {
     /// The loaded rows. They are good even if Redis could not store them.
     ///
     /// `snapshot` is when the loader's view of the origin began, if before its lease.
-    pub async fn load(
+    pub async fn load<T>(
         &self,
         leases: Vec<Lease>,
         snapshot: Option<Instant>,
-        load: impl Load,
-    ) -> Result<Vec<Row>> {
+        load: impl Load<Value = T>,
+    ) -> Result<Vec<Option<T>>> {
         let (rows, fills) = self.load_and_fill(leases, snapshot, load).await?;
         for error in fills.into_iter().filter_map(Result::err) {
             // A bad option or a missing permission would otherwise disable the cache unseen.
@@ -71,30 +77,31 @@ impl Core {
     }
 
     /// The loaded rows, and whether each was stored.
-    pub async fn load_and_fill(
+    pub async fn load_and_fill<T>(
         &self,
         leases: Vec<Lease>,
         snapshot: Option<Instant>,
-        load: impl Load,
-    ) -> Result<(Vec<Row>, Vec<Result<bool>>)> {
+        load: impl Load<Value = T>,
+    ) -> Result<(Vec<Option<T>>, Vec<Result<bool>>)> {
         let renewal = renew(self.shared.clone(), &leases, self.options.hold);
         let permit = self.admit_guarded().await;
         let keys = leases.iter().map(|lease| lease.id.key.clone()).collect();
         let rows = self.run_loader(keys, load).await;
         drop((permit, renewal));
 
-        if rows
-            .as_ref()
-            .is_err_and(|error| self.options.is_failure(error))
-        {
-            Finish::new(join_all(leases.into_iter().map(Lease::fail))).await;
-            return Err(rows.expect_err("it failed"));
-        }
-        let (rows, mut fills) = (rows?, Vec::with_capacity(leases.len()));
+        let rows = match rows {
+            Err(error) if self.options.is_failure(&error) => {
+                Finish::new(join_all(leases.into_iter().map(Lease::fail))).await;
+                return Err(error);
+            }
+            rows => rows?,
+        };
+        let mut fills = Vec::with_capacity(leases.len());
         for (lease, row) in leases.into_iter().zip(&rows) {
             let age = snapshot.map_or(Duration::ZERO, |began| lease.granted - began);
             let lag = self.options.lag.saturating_add(age);
-            let fill = (self.options).fill(&lease.id.key, &lease.id.token, row, lag);
+            let fill = (row.entry.as_ref())
+                .and_then(|entry| (self.options).fill(&lease.id.key, &lease.id.token, entry, lag));
             fills.push(lease.fill(fill));
         }
         let rows = rows.into_iter().map(|row| row.value).collect();
@@ -113,6 +120,7 @@ impl Core {
                 keys: Vec::new(),
             },
             async move {
+                let load = load.map_ok(Loaded::without_values);
                 if let Err(error) = core.load(leases, None, load).await {
                     log::warn!("a refresh failed: {error}");
                 }
@@ -122,7 +130,11 @@ impl Core {
     }
 
     /// Renewal would let a hung loader keep its key from every process, so it has a time limit.
-    pub async fn run_loader(&self, keys: Vec<Vec<u8>>, load: impl Load) -> Result<Vec<Loaded>> {
+    pub async fn run_loader<T>(
+        &self,
+        keys: Vec<Vec<u8>>,
+        load: impl Future<Output = Result<T>>,
+    ) -> Result<T> {
         let mut loaders = LOADERS.try_with(Loaders::clone).unwrap_or_default();
         loaders.depth = MAX_DEPTH.min(loaders.depth + 1);
         loaders

@@ -2,7 +2,7 @@
 //!
 //! A read asks on the shared connection (`claim`), then waits for another's load (`inbox`), loads
 //! under its own lease (`lease`, `load`), or goes without Redis (`outage`). `read` and `batch`
-//! choose between these. All of it is [`Core`], which knows only bytes; [`Client`] adds the codec.
+//! choose between these. All of it is [`Core`]; [`Client`] adds the codec.
 
 mod batch;
 mod builder;
@@ -10,6 +10,7 @@ mod claim;
 mod inbox;
 mod lease;
 mod load;
+mod loaded;
 mod options;
 mod outage;
 mod read;
@@ -19,18 +20,17 @@ use std::sync::{Arc, Mutex};
 
 pub use batch::Warmed;
 pub use builder::Builder;
+use loaded::Loaded;
 use options::Options;
 pub use transaction::Transaction;
 
 use crate::invalidation::Invalidations;
 use crate::net::Router;
 use crate::turns::Turns;
-use crate::{Codec, Error, Json, Purge, Result, Tagged, Target, Unavailable};
+use crate::{Json, Purge, Result, Target, Unavailable};
 
 /// An encoded value, or `None` for "no such row".
 type Row = Option<Vec<u8>>;
-/// A row as its loader gave it.
-type Loaded = Tagged<Vec<u8>>;
 
 /// A handle on a guarded cache. Clones are cheap, and share connections and limits.
 #[derive(Clone)]
@@ -123,18 +123,4 @@ impl<C> std::fmt::Debug for Client<C> {
             .field("options", &self.core.options))
         .finish_non_exhaustive()
     }
-}
-
-fn encode<T>(codec: &impl Codec<T>, Tagged { value, tags }: Tagged<T>) -> Result<Loaded> {
-    let value = value
-        .map(|value| codec.encode(value))
-        .transpose()
-        .map_err(Error::Codec)?;
-    Ok(Tagged { value, tags })
-}
-
-/// A loader's own value is decoded too, so that a miss and a hit give the same.
-fn decode<T>(codec: &impl Codec<T>, row: Row) -> Result<Option<T>> {
-    let value = row.map(|mut bytes| codec.decode(&mut bytes)).transpose();
-    value.map_err(Error::Codec)
 }

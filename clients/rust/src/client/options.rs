@@ -5,10 +5,10 @@ use std::time::Duration;
 
 use redis::{Cmd, cmd};
 
-use super::{Client, Loaded};
+use super::Client;
 use crate::purge::spell_tags;
 use crate::reply::duration_arg;
-use crate::{BoxError, Error};
+use crate::{BoxError, Error, Tagged};
 
 const MAX_TAGS: usize = 1000;
 
@@ -50,11 +50,21 @@ impl Default for Options {
 impl Options {
     /// Whether a load's error says that the origin is in trouble, so that its waiters fail too.
     pub fn is_failure(&self, error: &Error) -> bool {
-        !matches!(error, Error::Load(cause) if !(self.is_failure)(cause))
+        match error {
+            Error::Load(cause) => (self.is_failure)(cause),
+            Error::Codec(_) => false,
+            _ => true,
+        }
     }
 
     /// `None` if the row has more tags than an entry can carry: a purge would miss it.
-    pub fn fill(&self, key: &[u8], token: &[u8], row: &Loaded, lag: Duration) -> Option<Cmd> {
+    pub fn fill(
+        &self,
+        key: &[u8],
+        token: &[u8],
+        row: &Tagged<Vec<u8>>,
+        lag: Duration,
+    ) -> Option<Cmd> {
         let mut tags: Vec<_> = self.tags.iter().chain(&row.tags).collect();
         tags.sort_unstable();
         tags.dedup();

@@ -6,10 +6,10 @@ use std::time::{Duration, Instant};
 use tokio::sync::Notify;
 use tokio::time::timeout;
 
+use super::Core;
 use super::load::Load;
-use super::{Core, Row};
 use crate::turns::Next;
-use crate::{Result, Unavailable, lock};
+use crate::{Codec, Error, Result, Unavailable, lock};
 
 /// Long enough to absorb a burst of quick loads, and short enough to be a quick refusal.
 const QUEUE_TIME: Duration = Duration::from_millis(50);
@@ -104,11 +104,12 @@ impl Core {
     }
 
     /// A row for each of these distinct keys. `load` gets the indexes of those left to this caller.
-    pub async fn load_unguarded<L: Load>(
+    pub async fn load_unguarded<T, L: Load<Value = T>>(
         &self,
         keys: &[&[u8]],
+        codec: &impl Codec<T>,
         load: impl FnOnce(&[usize]) -> L,
-    ) -> Result<Vec<Row>> {
+    ) -> Result<Vec<Option<T>>> {
         // A loader that lags must not answer a caller whose own would not.
         let lag = self.options.lag.as_nanos().to_be_bytes();
         let mut tickets = Vec::with_capacity(keys.len());
@@ -120,12 +121,15 @@ impl Core {
         tickets.sort_by(|(_, a), (_, b)| a.key.cmp(&b.key));
 
         let began = Instant::now();
-        let mut rows = vec![None; keys.len()];
+        let mut rows = Vec::from_iter(keys.iter().map(|_| None));
         let (mut own, mut turns) = (Vec::new(), Vec::new());
         for (index, ticket) in &tickets {
             let patience = self.options.wait.saturating_sub(began.elapsed());
             match timeout(patience, ticket.next()).await {
-                Ok(Next::Shared(row)) => rows[*index] = row?,
+                Ok(Next::Shared(row)) => {
+                    let value = row?.map(|mut bytes| codec.decode(&mut bytes));
+                    rows[*index] = value.transpose().map_err(Error::Codec)?;
+                }
                 Ok(Next::Lead(turn)) => {
                     own.push(*index);
                     turns.push(turn);
@@ -152,7 +156,10 @@ impl Core {
         match loaded {
             Ok(loaded) => {
                 for ((index, turn), row) in own.into_iter().zip(turns).zip(loaded) {
-                    turn.share(Ok(row.value.clone()));
+                    // With no entry to share, the next caller loads.
+                    if let Some(entry) = row.entry {
+                        turn.share(Ok(entry.value));
+                    }
                     rows[index] = row.value;
                 }
                 Ok(rows)

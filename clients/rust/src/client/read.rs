@@ -5,7 +5,7 @@ use redis::cmd;
 
 use super::claim::Claim;
 use super::lease::Lease;
-use super::{Client, Core, Loaded, decode, encode};
+use super::{Client, Core, Loaded};
 use crate::{BoxError, Codec, Error, Result, Tagged, Unavailable};
 
 /// What the cache has for a key.
@@ -64,17 +64,21 @@ impl<C> Client<C> {
         };
         let mut rows = match lease {
             Some(lease) => Box::pin(core.load(vec![*lease], None, async { load().await })).await?,
-            None => Box::pin(core.load_unguarded(&[key], |_| async { load().await })).await?,
+            None => {
+                Box::pin(core.load_unguarded(&[key], &self.codec, |_| async { load().await }))
+                    .await?
+            }
         };
-        decode(&self.codec, rows.pop().flatten())
+        Ok(rows.pop().flatten())
     }
 }
 
-pub(super) async fn load_one<T, E: Into<BoxError>>(
+async fn load_one<T, E: Into<BoxError>>(
     codec: impl Codec<T>,
     value: impl Future<Output = Result<Tagged<T>, E>>,
-) -> Result<Vec<Loaded>> {
-    Ok(vec![encode(&codec, value.await.map_err(Error::load)?)?])
+) -> Result<Vec<Loaded<T>>> {
+    let value = value.await.map_err(Error::load)?;
+    Ok(vec![Loaded::new(&codec, value)?])
 }
 
 impl Core {

@@ -4,11 +4,11 @@ use std::time::Instant;
 
 use futures_util::TryFutureExt;
 
-use super::read::{Found, load_one};
-use super::{Client, Loaded, decode};
+use super::read::Found;
+use super::{Client, Loaded};
 use crate::invalidation::Backlog;
 use crate::task::Finish;
-use crate::{BoxError, Codec, Json, Purge, Result, Tagged};
+use crate::{BoxError, Codec, Error, Json, Purge, Result, Tagged};
 
 /// Reads and invalidations that belong to one database transaction.
 ///
@@ -85,27 +85,27 @@ impl<C> Transaction<C> {
         E: Into<BoxError>,
     {
         let (Client { core, codec }, key) = (&self.client, key.as_ref());
-        let load = async { load_one(codec.clone(), loader()).await };
-        let own = |mut rows: Vec<Loaded>| decode(codec, rows.pop().and_then(|row| row.value));
+        let load = async { loader().await.map_err(Error::load) };
         let written = &self.written;
         if written.keys.contains(key) || written.has_prefix_of(key) || written.has_tags() {
-            return own(load.await?);
+            return Ok(load.await?.value);
         }
         match core.find(key, codec).await? {
             Found::Row(value) => Ok(value),
             // The loader cannot outlive this call, so the refresh passes to the next reader.
             Found::Refresh(value, _) => Ok(Some(value)),
             Found::Lease(lease) if self.read_only => {
+                let load = async { Loaded::new(codec, load.await?).map(|row| vec![row]) };
                 let mut rows = core.load(vec![*lease], Some(self.began), load).await?;
-                decode(codec, rows.pop().flatten())
+                Ok(rows.pop().flatten())
             }
             Found::Lease(lease) => {
                 drop(lease);
-                own(load.await?)
+                Ok(load.await?.value)
             }
             Found::Outage => {
                 let _permit = core.shared.loads.admit_unguarded().await?;
-                own(core.run_loader(Vec::new(), load).await?)
+                Ok(core.run_loader(Vec::new(), load).await?.value)
             }
         }
     }

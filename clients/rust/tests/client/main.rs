@@ -3,6 +3,7 @@
 mod batch;
 #[cfg(target_os = "linux")]
 mod clock;
+mod codec;
 mod driver;
 mod gate;
 mod invalidation;
