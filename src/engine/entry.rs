@@ -205,6 +205,11 @@ impl Found {
         }
     }
 
+    /// Whether this is a value that a soft invalidation has outdated.
+    pub(super) fn is_softened(&self) -> bool {
+        matches!(self, Self::Entry(header) if header.kind == Kind::Value && header.fresh_until == 0)
+    }
+
     /// Whether a load may put its placeholder here.
     pub(super) fn is_vacant(&self, now: Ms) -> bool {
         self.state(now) == State::Unusable && !matches!(self, Self::Newer(_) | Self::NotAString)

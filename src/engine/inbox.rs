@@ -77,7 +77,7 @@ impl Engine {
         found: &Found,
         now: Now,
     ) -> Option<Read> {
-        let is_cached = found.state(now.wall) != State::Unusable;
+        let is_cached = found.state(now.wall) != State::Unusable && !found.is_softened();
         let (flights, cx) = &mut self.flights(now);
         flights.repeat(cx, call, client, key, is_cached)
     }

@@ -100,6 +100,11 @@ impl Engine {
         if !reader.on_primary {
             return self.say(policy, fallback);
         }
+        // What a loader builds on it would be stored as fresh, and outlast the invalidation.
+        let (purpose, fallback) = match purpose {
+            Purpose::Refresh if options.depth > 0 && found.is_softened() => (Purpose::Miss, None),
+            _ => (purpose, fallback),
+        };
         if !reader.may_lease {
             return self.say(policy, fallback.or(Some(PUT_OFF)));
         }

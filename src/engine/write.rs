@@ -192,16 +192,16 @@ impl Engine {
         }
 
         let mut header = (by.is_current && !write.memory_full).then(|| self.header_for(write, now));
-        let is_softened = by.is_softened || missed.is_softened;
-        if is_softened {
+        let softened_at = by.softened_at.into_iter().chain(missed.softened_at).min();
+        if softened_at.is_some() {
             header = header.and_then(|header| header.softened(now.wall));
         }
-        let answer = match is_softened && header.is_some() {
+        let answer = match softened_at.is_some() && header.is_some() {
             true => Answer::Stale,
             false => write.answer(),
         };
         let (flights, cx) = &mut self.flights(now);
-        let clean_up = flights.fill(cx, by, answer, write.value);
+        let clean_up = flights.fill(cx, by, (answer, write.value), softened_at);
         match header {
             Some(header) => (Written::Stored, self.store(write, id, header, now)),
             None if !by.is_current => (Written::Fenced, Effect::None),

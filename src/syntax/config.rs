@@ -58,7 +58,13 @@ pub(super) fn declare(
 ) -> Result<Box<[u8]>> {
     let (prefix, options) = match words {
         [first, options @ ..] if !first.bare().is_some_and(is_option) => {
-            if !first.quoted && (options.is_empty() || is_doubtful_prefix(&first.bytes)) {
+            if !first.quoted && options.is_empty() && !is_doubtful_prefix(&first.bytes) {
+                return Err(Error::new(format_args!(
+                    "policy {} has no options; they go on the same line, after the prefix. If it is to have none, put it in double quotes",
+                    Quoted(&first.bytes)
+                )));
+            }
+            if !first.quoted && is_doubtful_prefix(&first.bytes) {
                 return Err(Error::new(format_args!(
                     "policy {}: expected a prefix, which is literal text and no pattern or comment, then options; if this is meant, put it in double quotes",
                     Quoted(&first.bytes)

@@ -94,3 +94,45 @@ fn fifty_pages_that_each_read_products_all_finish() {
     });
     assert_eq!(guard.info("guard_fills"), 50 + 52);
 }
+
+const SOFT_INVALIDATIONS: [&str; 3] = [
+    "GUARD.SOFTDEL product",
+    "GUARD.PURGE TAGS 1 row SOFT",
+    "GUARD.PURGE PREFIX product SOFT",
+];
+
+#[test]
+fn a_loader_never_builds_on_a_softly_invalidated_value() {
+    for invalidation in SOFT_INVALIDATIONS {
+        let guard = Guard::start();
+        guard.ok("GUARD.SETJ product old STALE 1h TAGS 1 row");
+        guard.run(invalidation);
+        let token = guard.lease("product DEPTH 1");
+        assert_eq!(guard.run("GUARD.GET product"), "stale old");
+        let (first, second) = (
+            guard.waiter("product DEPTH 1"),
+            guard.waiter("product DEPTH 2"),
+        );
+        guard.ok(format!("GUARD.RELEASE product {token}"));
+        assert_eq!(guard.fill("product", "new", &first.read().token()), "OK");
+        assert_eq!(second.read_last(), "hit new", "{invalidation}");
+    }
+}
+
+#[test]
+fn a_softened_fill_answers_only_the_loaders_that_asked_before_it_was_outdated() {
+    for invalidation in SOFT_INVALIDATIONS {
+        let guard = Guard::start();
+        let token = guard.lease("product");
+        let early = guard.waiter("product DEPTH 1");
+        guard.run(invalidation);
+        let (late, reader) = (guard.waiter("product DEPTH 1"), guard.waiter("product"));
+        guard.run(invalidation);
+        guard.ok(format!(
+            "GUARD.SETJ product old LEASE {token} STALE 1h TAGS 1 row"
+        ));
+        assert_eq!(early.read_last(), "stale old", "{invalidation}");
+        assert_eq!(reader.read_last(), "stale old", "{invalidation}");
+        assert_eq!(late.read_last(), "retry 0 loading", "{invalidation}");
+    }
+}

@@ -165,6 +165,8 @@ pub struct Flight {
     pub newest_lease: u64,
     /// Leases with a lower serial were given before a `SOFTDEL`.
     pub softened_below: u64,
+    /// The first `SOFTDEL` after the newest lease, if it is above that.
+    pub softened_since: u64,
     pub backoff_until: Ms,
     /// Before this, a lagging load could answer none of the waiters.
     pub held_back_until: Ms,
@@ -187,6 +189,7 @@ impl Flight {
             lapsed: VecDeque::new(),
             newest_lease: 0,
             softened_below: 0,
+            softened_since: 0,
             backoff_until: 0,
             held_back_until: 0,
             waiters: Waiters::default(),

@@ -24,8 +24,8 @@ pub struct Presented<'a> {
     pub lease: Lease,
     /// A fill may be stored.
     pub is_current: bool,
-    /// It was given before a `SOFTDEL`.
-    pub is_softened: bool,
+    /// The serial of the first `SOFTDEL` after it was given, or an earlier one.
+    pub softened_at: Option<u64>,
     /// It has not passed to another.
     pub is_newest: bool,
     flight: FlightId,
@@ -47,7 +47,12 @@ impl Flights {
         Some(Presented {
             lease: flight.lease(token.serial)?,
             is_current: flight.is_current(),
-            is_softened: token.serial < flight.softened_below,
+            softened_at: (token.serial < flight.softened_below).then(|| {
+                match token.serial == flight.newest_lease {
+                    true => flight.softened_since.max(token.serial),
+                    false => token.serial,
+                }
+            }),
             is_newest: token.serial == flight.newest_lease,
             flight: token.flight,
             found,
@@ -64,11 +69,16 @@ impl Flights {
         &mut self,
         cx: &mut Context,
         by: &Presented,
-        answer: Answer,
-        value: Option<&[u8]>,
+        (answer, value): (Answer, Option<&[u8]>),
+        softened_at: Option<u64>,
     ) -> Effect {
         let ((), effect) = self.change_at_key(cx, by.flight, by.found, |visit| {
             record_load(visit, &by.lease);
+            if let Some(serial) = softened_at {
+                // A loader must not build on what was outdated when it asked.
+                let is_misled = |it: &Waiter| it.terms.depth > 0 && it.ticket.serial > serial;
+                visit.answer_those(is_misled, Answer::ASK_AGAIN, None);
+            }
             visit.answer_all(answer, value);
             visit.end_all();
             if by.is_current {

@@ -180,6 +180,9 @@ impl Flights {
         if let Some(id) = self.current(key) {
             let flight = &mut self.all[id as usize].flight;
             flight.softened_below = serial.max(flight.softened_below);
+            if flight.softened_since < flight.newest_lease {
+                flight.softened_since = serial;
+            }
         }
     }
 

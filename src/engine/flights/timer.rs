@@ -292,7 +292,7 @@ impl Flights {
             return self.time_out(cx, ticket);
         }
         let ((), effect) = self.change_at_key(cx, id, &found, |visit| {
-            if found.is_vacant(visit.cx.now.wall) {
+            if found.is_vacant(visit.cx.now.wall) || found.is_softened() {
                 visit.lease_to(&waiter, &found, lane, load);
             } else {
                 visit.answer_all(Answer::ASK_AGAIN, None);

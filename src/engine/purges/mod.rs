@@ -30,8 +30,8 @@ const ARRIVALS_WINDOW: Ms = MINUTE;
 pub(super) struct Missed {
     /// The first that fences its fill.
     pub fence: Option<Moment>,
-    /// A soft one came after its lease.
-    pub is_softened: bool,
+    /// The serial of the first soft one after its lease.
+    pub softened_at: Option<u64>,
 }
 
 #[derive(Default)]
@@ -226,7 +226,7 @@ impl Missed {
             // As with `SOFTDEL`, one that a lagging loader missed fences it.
             let soft = first(true);
             fence(soft.filter(|soft| soft.serial < began.serial));
-            self.is_softened |= soft.is_some();
+            self.softened_at = (self.softened_at.into_iter().chain(soft.map(|it| it.serial))).min();
         }
     }
 }
