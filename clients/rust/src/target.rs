@@ -151,7 +151,8 @@ impl Target {
         }
         let info = (self.seeds[0].clone())
             .set_addr(address)
-            .set_redis_settings(login)
+            // `CLIENT SETINFO` would need a permission of its own.
+            .set_redis_settings(login.set_skip_set_lib_name())
             .set_tcp_settings(redis::io::tcp::TcpSettings::default().set_nodelay(true));
         let driver = match &self.certificates {
             Some(certificates) => redis::Client::build_with_tls(info, certificates.clone()),

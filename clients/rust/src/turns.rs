@@ -65,10 +65,13 @@ pub(crate) enum Next<'a, V> {
 }
 
 impl<V: Clone> Ticket<'_, V> {
-    pub async fn next(&self) -> Next<'_, V> {
+    /// A caller leads rather than take a result that does not serve it.
+    pub async fn next(&self, serves: impl Fn(&V) -> bool) -> Next<'_, V> {
         let latest = self.line.latest.lock().await;
         match &*latest {
-            Some((round, result)) if *round > self.joined => Next::Shared(result.clone()),
+            Some((round, result)) if *round > self.joined && serves(result) => {
+                Next::Shared(result.clone())
+            }
             _ => Next::Lead(Turn {
                 rounds: &self.line.rounds,
                 latest,
@@ -113,15 +116,15 @@ mod tests {
     async fn a_result_is_shared_only_with_those_who_joined_before_its_round() {
         let turns = Turns::new();
         let (leader, early) = (turns.join(b"k".into()), turns.join(b"k".into()));
-        let Next::Lead(turn) = leader.next().await else {
+        let Next::Lead(turn) = leader.next(|_| true).await else {
             panic!("the first caller leads");
         };
         turn.begin_round();
         let late = turns.join(b"k".into());
         turn.share(7);
 
-        assert!(matches!(early.next().await, Next::Shared(7)));
-        assert!(matches!(late.next().await, Next::Lead(_)));
+        assert!(matches!(early.next(|_| true).await, Next::Shared(7)));
+        assert!(matches!(late.next(|_| true).await, Next::Lead(_)));
     }
 
     #[test]

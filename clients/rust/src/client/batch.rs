@@ -51,7 +51,8 @@ impl<C> Client<C> {
     /// The values of many ids. An id with no row is left out, by `loader` and in the result.
     ///
     /// `loader` gets only the ids that are missing and that no one else is loading, in one call.
-    /// It is called again only for a refresh, or for ids whose lease comes later.
+    /// It is called again only for a refresh, for ids whose lease comes later, or for those that
+    /// another caller could not store.
     pub async fn get_or_load_many<K, T, E, F, Key>(
         &self,
         ids: impl IntoIterator<Item = K>,
@@ -102,6 +103,7 @@ impl<C> Client<C> {
             }
         }
 
+        let mut dismissed = Vec::new();
         while !open.is_empty() {
             let keys: Vec<_> = open.iter().map(key).collect();
             let mut claims = core.claim_many(&keys, None).await?;
@@ -123,6 +125,7 @@ impl<C> Client<C> {
                         values.insert(item.id, value);
                     }
                     Ok(Ok(Found::Lease(lease))) => leased.extend([(item.id, *lease)]),
+                    Ok(Ok(Found::Dismissed)) => dismissed.push(item),
                     Ok(Ok(Found::Outage)) => unguarded.push(item),
                     Ok(Err(undecodable)) => {
                         discards.push(core.discard(key(&item), undecodable));
@@ -146,6 +149,13 @@ impl<C> Client<C> {
             try_join_all(discards).await?;
         }
 
+        if !dismissed.is_empty() {
+            let keys = dismissed.iter().map(|item| key(item).to_vec()).collect();
+            let ids: Vec<K> = dismissed.into_iter().map(|item| item.id).collect();
+            let load = async { load(ids.clone())().await };
+            let rows = core.load_uncached(keys, load).await?;
+            values.extend(present(ids, rows));
+        }
         if !unguarded.is_empty() {
             let keys: Vec<_> = unguarded.iter().map(key).collect();
             let ids: Vec<K> = unguarded.into_iter().map(|item| item.id).collect();
@@ -201,6 +211,7 @@ impl<C> Client<C> {
         for (Item { id, key, .. }, claim) in items.into_iter().zip(claims) {
             let outcome = match claim {
                 Claim::Value(_, None) => Warmed::Cached,
+                Claim::Dismissed => Warmed::Fenced,
                 Claim::Null(reason) => Warmed::Null(reason),
                 Claim::Retry(after, reason) => Warmed::Retry { after, reason },
                 Claim::Lease(lease) | Claim::Value(_, Some(lease)) => {

@@ -38,8 +38,8 @@ impl Builder {
         self
     }
 
-    /// How many loads may run at once while Redis is down. Default 8. With 0, no load ever runs
-    /// unguarded.
+    /// How many loads may run at once while Redis is down, at each depth of loaders inside loaders.
+    /// Default 8. With 0, no load ever runs unguarded.
     pub fn outage_loads(mut self, loads: usize) -> Self {
         self.outage_loads = loads;
         self

@@ -6,7 +6,7 @@ use std::time::Duration;
 use futures_util::future::try_join_all;
 use redis::{Arg, Cmd, FromRedisValue};
 
-use super::lease::Lease;
+use super::lease::{DISMISSAL, Lease};
 use super::load::depth;
 use super::{Core, Shared};
 use crate::local::{Local, Mark, Tracking};
@@ -26,6 +26,8 @@ pub(super) enum Claim {
     Retry(Duration, Unavailable),
     /// The answer comes through the inbox.
     Waiting,
+    /// The value cannot be stored, so each caller loads its own.
+    Dismissed,
     /// The key's primary cannot be used.
     Down,
 }
@@ -34,6 +36,10 @@ impl Claim {
     pub fn new(shared: &Arc<Shared>, key: &[u8], reply: Reply) -> Self {
         let lease = |token| Lease::new(shared, key, token);
         match reply {
+            Reply::Hit { value, .. } | Reply::Stale(value) if value == DISMISSAL => Self::Dismissed,
+            Reply::Refresh { value, token } if value == DISMISSAL => {
+                Self::new(shared, key, Reply::Lease(token))
+            }
             Reply::Hit { value, .. } | Reply::Stale(value) => Self::Value(value, None),
             Reply::Refresh { value, token } => Self::Value(value, lease(token)),
             Reply::Null(reason) => Self::Null(reason),
@@ -49,6 +55,7 @@ impl Claim {
             Self::Value(ref value, _) => Self::Value(value.clone(), None),
             Self::Null(reason) => Self::Null(reason),
             Self::Retry(after, reason) => Self::Retry(after, reason),
+            Self::Dismissed => Self::Dismissed,
             _ => Self::Waiting,
         }
     }
@@ -186,7 +193,13 @@ impl Shared {
 
     fn accept(self: &Arc<Self>, key: &[u8], reply: Reply, (session, mark): &Source) -> Claim {
         if let Some(local) = self.router.local() {
-            local.record(key, *mark, &reply, &session.tracking);
+            let is_dismissal = matches!(&reply, Reply::Hit { value, .. } if value == DISMISSAL);
+            local.record(
+                key,
+                mark.filter(|_| !is_dismissal),
+                &reply,
+                &session.tracking,
+            );
         }
         if matches!(reply, Reply::Wait) {
             self.listen(session);

@@ -160,6 +160,7 @@ impl Core {
         // A single key needs no index.
         let index: HashMap<_, _> = keys.iter().copied().zip(0..).skip(1).collect();
         let (began, ticket) = (Instant::now(), self.shared.inbox.ticket());
+        let _blocked = self.shared.loads.block();
         let mut left = self.options.wait;
         while !left.is_zero()
             && claims.iter().any(Claim::is_open)

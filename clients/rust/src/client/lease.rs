@@ -19,6 +19,9 @@ const ASSUMED_HOLD: Duration = Duration::from_secs(1);
 /// A batch's keys nearly always share a policy, so a few speak for all.
 const HOLD_SAMPLE: usize = 4;
 
+/// The value that tells waiters to load for themselves. No loader's value is stored as this.
+pub(super) const DISMISSAL: &[u8] = b"\xc1guard: load it yourself";
+
 pub(super) struct Lease {
     shared: Arc<Shared>,
     pub id: Arc<LeaseId>,
@@ -69,12 +72,30 @@ impl Lease {
         self.ended = self.id.send(&self.shared, "GUARD.FAIL").await.is_ok();
     }
 
-    /// Whether the value was stored. With nothing to store, the lease is released.
+    /// Whether the value was stored. With nothing to store, the waiters are dismissed.
     pub async fn fill(mut self, fill: Option<Cmd>) -> Result<bool> {
-        let Some(fill) = fill else { return Ok(false) };
+        let Some(fill) = fill else {
+            if let Err(error) = self.dismiss().await {
+                log::debug!("could not dismiss the waiters: {error}");
+            }
+            return Ok(false);
+        };
         let reply: String = self.shared.router.query(&self.id.key, &fill).await?;
         self.ended = true;
         Ok(reply == "OK")
+    }
+
+    /// A release would pass the lease to one waiter at a time. Only a fill answers them all, and
+    /// this one is taken back at once, or else expires.
+    async fn dismiss(&mut self) -> Result<()> {
+        let (router, LeaseId { key, token }) = (&self.shared.router, &*self.id);
+        let mut fill = cmd("GUARD.SETJ").arg(key).arg(DISMISSAL).take();
+        fill.arg("LEASE").arg(token);
+        fill.arg(&["PX", "1", "JITTER", "0", "STALE", "0", "AHEAD", "0"]);
+        router.query::<()>(key, &fill).await?;
+        self.ended = true;
+        let discard = cmd("GUARD.DISCARD").arg(key).arg(DISMISSAL).take();
+        router.query(key, &discard).await
     }
 }
 

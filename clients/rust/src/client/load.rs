@@ -13,7 +13,7 @@ use super::{Core, Loaded};
 use crate::task::Finish;
 use crate::{Error, Result, Unavailable};
 
-const MAX_DEPTH: u8 = 16;
+pub(super) const MAX_DEPTH: u8 = 16;
 
 tokio::task_local! {
     static LOADERS: Loaders;
@@ -106,6 +106,17 @@ impl Core {
         }
         let rows = rows.into_iter().map(|row| row.value).collect();
         Ok((rows, Finish::new(join_all(fills)).await))
+    }
+
+    /// For a caller that was dismissed. It shares and stores nothing.
+    pub async fn load_uncached<T>(
+        &self,
+        keys: Vec<Vec<u8>>,
+        load: impl Load<Value = T>,
+    ) -> Result<Vec<Option<T>>> {
+        let _permit = self.admit_guarded().await;
+        let rows = self.run_loader(keys, load).await?;
+        Ok(rows.into_iter().map(|row| row.value).collect())
     }
 
     /// The loader is called here, where it can read the caller's context. Only its future moves.

@@ -3,6 +3,7 @@
 use std::collections::BTreeSet;
 use std::sync::Mutex;
 
+use super::lease::DISMISSAL;
 use crate::{BoxError, Codec, Error, Result, Tagged, lock};
 
 pub(super) struct Loaded<T> {
@@ -24,6 +25,10 @@ impl<T> Loaded<T> {
                 }
             },
         };
+        let row = row.and_then(|bytes| match bytes.as_deref() {
+            Some(DISMISSAL) => Err("it would be read as the marker of an uncached value".into()),
+            _ => Ok(bytes),
+        });
         let row = row.inspect_err(report::<T>).ok();
         let entry = row.map(|value| Tagged { value, tags });
         Ok(Self { value, entry })

@@ -11,6 +11,8 @@ use crate::reply::duration_arg;
 use crate::{BoxError, Error, Tagged};
 
 const MAX_TAGS: usize = 1000;
+/// The server's index holds the key once for each tag.
+const MAX_INDEXED_BYTES: usize = 2 << 20;
 
 /// Durations and shares as the server takes them. What is `None` is left to its policy.
 #[derive(Clone, Debug)]
@@ -68,9 +70,10 @@ impl Options {
         let mut tags: Vec<_> = self.tags.iter().chain(&row.tags).collect();
         tags.sort_unstable();
         tags.dedup();
-        if tags.len() > MAX_TAGS {
+        let limit = MAX_TAGS.min(MAX_INDEXED_BYTES / key.len().max(1));
+        if tags.len() > limit {
             let (key, count) = (key.escape_ascii(), tags.len());
-            log::warn!("{key} is not cached: it has {count} tags, and may have {MAX_TAGS}");
+            log::warn!("{key} is not cached: it has {count} tags, and may have {limit}");
             return None;
         }
         let (mut fill, options) = match &row.value {

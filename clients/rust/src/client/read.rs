@@ -15,6 +15,8 @@ pub(super) enum Found<T> {
     Refresh(T, Box<Lease>),
     /// This caller is the loader.
     Lease(Box<Lease>),
+    /// The value cannot be stored, so this caller loads its own.
+    Dismissed,
     /// Redis cannot be used for this key.
     Outage,
 }
@@ -53,18 +55,19 @@ impl<C> Client<C> {
         let (core, key, codec) = (&self.core, key.as_ref(), self.codec.clone());
         let load = move || load_one(codec, loader());
         // The slow paths are boxed, to keep the future of a hit small.
-        let lease = match core.find(key, &self.codec).await? {
+        let mut rows = match core.find(key, &self.codec).await? {
             Found::Row(value) => return Ok(value),
             Found::Refresh(value, lease) => {
                 core.refresh(vec![*lease], load);
                 return Ok(Some(value));
             }
-            Found::Lease(lease) => Some(lease),
-            Found::Outage => None,
-        };
-        let mut rows = match lease {
-            Some(lease) => Box::pin(core.load(vec![*lease], None, async { load().await })).await?,
-            None => {
+            Found::Lease(lease) => {
+                Box::pin(core.load(vec![*lease], None, async { load().await })).await?
+            }
+            Found::Dismissed => {
+                Box::pin(core.load_uncached(vec![key.to_vec()], async { load().await })).await?
+            }
+            Found::Outage => {
                 Box::pin(core.load_unguarded(&[key], &self.codec, |_| async { load().await }))
                     .await?
             }
@@ -123,6 +126,7 @@ impl Core {
             Claim::Lease(lease) => Found::Lease(lease),
             Claim::Retry(_, reason) => return Err(reason.into()),
             Claim::Waiting => return Err(Unavailable::Loading.into()),
+            Claim::Dismissed => Found::Dismissed,
             Claim::Down => {
                 let copy = self.local().and_then(|local| local.get_in_outage(key));
                 let copy = copy.and_then(|mut bytes| codec.decode(&mut bytes).ok());

@@ -103,8 +103,9 @@ impl<C> Transaction<C> {
                 drop(lease);
                 Ok(load.await?.value)
             }
+            Found::Dismissed => Ok(load.await?.value),
             Found::Outage => {
-                let _permit = core.shared.loads.admit_unguarded().await?;
+                let _permit = core.admit_unshared().await?;
                 Ok(core.run_loader(Vec::new(), load).await?.value)
             }
         }

@@ -5,8 +5,8 @@ use std::fmt::Debug;
 use std::future::{Ready, ready};
 use std::sync::Mutex;
 
-use guard_client::{BoxError, Client, Codec, Error, Json, Target, Warmed};
-use guard_testkit::Server;
+use guard_client::{BoxError, Client, Codec, Error, Json, Raw, Target, Warmed};
+use guard_testkit::{Server, wait_until};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
@@ -22,12 +22,10 @@ where
     T: Clone + Debug + Send + Serialize + DeserializeOwned + 'static,
 {
     let (client, shown) = (client(server).await.hold(HOUR), format!("{value:?}"));
-    let releases = server.count("guard_releases");
     let own = client.get_or_load(&shown, || found(value)).await.unwrap();
     assert_eq!(format!("{:?}", own.unwrap()), shown);
-    let is_cached = cached(server, &shown).starts_with("hit");
-    server.wait_for("guard_releases", releases + u64::from(!is_cached));
-    is_cached
+    assert_eq!(server.count("guard_loading"), 0);
+    cached(server, &shown).starts_with("hit")
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -92,8 +90,19 @@ async fn waiters_load_for_themselves_with_and_without_redis() {
         };
         futures_util::future::join_all((0..5).map(read)).await;
     }
-    server.wait_for("guard_releases", 5);
+    server.wait_for("guard_loading", 0);
     assert_eq!(server.count("guard_failures"), 0);
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_raw_value_that_spells_the_dismissal_reaches_its_callers() {
+    let server = Server::start();
+    let client = client(&server).await.codec(Raw);
+    for bytes in [&b"\xc1guard: load it yourself"[..], b"!"] {
+        let own = client.get_or_load("k", || found(bytes.to_vec())).await;
+        assert_eq!(own.unwrap().unwrap(), bytes);
+    }
+    assert_eq!(cached(&server, "k"), "hit !");
 }
 
 #[tokio::test(flavor = "multi_thread")]
@@ -106,7 +115,7 @@ async fn batches_transactions_and_refreshes_store_only_what_is_faithful() {
     let batch = client.get_or_load_many(["good", "bad"], |id| *id, loader.clone());
     assert_eq!(batch.await.unwrap(), rows);
     assert_eq!(cached(&server, "good"), "hit 1.5");
-    server.wait_for("guard_releases", 1);
+    assert_eq!(cached(&server, "bad"), "miss");
 
     let warmed = client.warm(["good", "bad"], |id| format!("warm:{id}"), loader);
     let expected = [("good", Warmed::Stored), ("bad", Warmed::Fenced)];
@@ -116,14 +125,16 @@ async fn batches_transactions_and_refreshes_store_only_what_is_faithful() {
         let own = scope.get_or_load("bad", || found(f64::INFINITY)).await;
         assert_eq!(own.unwrap(), Some(f64::INFINITY));
     }
-    server.wait_for("guard_releases", 4);
+    server.wait_for("guard_loading", 0);
+    assert_eq!(cached(&server, "bad"), "miss");
 
     server.ok("GUARD.SETJ old 2.5 STALE 1h");
     server.run("GUARD.SOFTDEL old");
     let stale = client.get_or_load("old", || found(f64::NAN)).await;
     assert_eq!(stale.unwrap(), Some(2.5));
-    server.wait_for("guard_releases", 5);
-    assert_eq!(cached(&server, "old"), "stale 2.5");
+    wait_until("the outdated value to go", || {
+        cached(&server, "old") == "miss"
+    });
 }
 
 #[tokio::test(flavor = "multi_thread")]

@@ -94,6 +94,8 @@ async fn the_documented_permissions_are_enough() {
     server.ok(format!("ACL SETUSER app on >s3cret ~k:* {reads} {writes}"));
     let target = target(&server).username("app").password("s3cret");
     expect_caching(target.clone()).await;
+    let denied = server.run("ACL LOG").to_string();
+    assert!(!denied.contains("app"), "{denied}");
 
     server.ok("ACL SETUSER app +guard.purge +client|tracking +client|caching");
     let client = connect(builder_of(target.clone()).local_tier(LocalTier::new(1 << 20))).await;

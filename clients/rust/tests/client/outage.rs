@@ -5,6 +5,18 @@ use guard_testkit::{Server, wait_until};
 
 use crate::support::*;
 
+/// A page whose loader first loads from `pages`, and then reads its parts together and adds them.
+fn spawn_page(client: &Client, pages: &Origin, parts: &Origin, keys: &[&str]) -> Read {
+    let reads: Vec<_> = keys.iter().map(|key| parts.get(client, key)).collect();
+    let (client, pages) = (client.clone(), pages.clone());
+    let loader = || async {
+        pages.load(Vec::new()).await.unwrap();
+        let parts = futures_util::future::try_join_all(reads).await?;
+        Ok::<_, Error>(parts.into_iter().sum())
+    };
+    tokio::spawn(async move { client.get_or_load("page", loader).await })
+}
+
 /// A client that already knows its server to be dead.
 async fn in_outage(cap: usize) -> (Server, Client) {
     let mut server = Server::start();
@@ -91,4 +103,74 @@ async fn an_error_that_is_an_answer_is_not_shared_in_an_outage_either() {
     for read in reads {
         assert!(matches!(outcome(read).await, Err(Error::Load(_))));
     }
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn an_admitted_page_gets_its_parts_within_a_cap_of_their_own() {
+    let (_server, client) = in_outage(1).await;
+    let parts = Origin::held(1);
+    let page = spawn_page(&client, &Origin::new(0), &parts, &["a", "b", "c"]);
+    parts.wait_for_loads(1);
+    // The other parts have queued for longer than it takes to refuse these.
+    for key in ["x", "y"] {
+        assert_eq!(
+            unavailable(parts.get(&client, key).await),
+            Unavailable::Outage
+        );
+    }
+    assert_eq!(parts.loads(), 1);
+    parts.release();
+    assert_eq!(value(page).await, Some(3));
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_part_does_not_share_the_refusal_of_an_outer_caller() {
+    let (_server, client) = in_outage(1).await;
+    let (pages, parts) = (Origin::held(0), Origin::new(1));
+    let page = spawn_page(&client, &pages, &parts, &["a"]);
+    pages.wait_for_loads(1);
+    let _outer = begin(parts.get(&client, "a")).await;
+    pages.release();
+    assert_eq!(value(page).await, Some(1));
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_page_from_an_outage_does_not_hold_up_the_leased_loads_that_it_needs() {
+    let mut server = Server::start();
+    let client = connect(builder(&server).outage_loads(1).timeout(HOUR)).await;
+    server.kill();
+    wait_until("the client to notice", || !client.is_connected());
+    let (pages, parts) = (Origin::held(0), Origin::new(1));
+    let page = spawn_page(&client, &pages, &parts, &["own", "anothers"]);
+    pages.wait_for_loads(1);
+    server.restart();
+    wait_until("the client to reconnect", || client.is_connected());
+    let another = parts.spawn(&client.clone().hold(HOUR), "anothers");
+    server.wait_for("guard_loading", 1);
+    pages.release();
+    assert_eq!(
+        (value(page).await, value(another).await),
+        (Some(2), Some(1))
+    );
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn callers_of_a_value_that_cannot_be_shared_load_side_by_side() {
+    let (_server, client) = in_outage(2).await;
+    let (first, rest) = (Origin::held(0), Origin::held(0));
+    let read = |origin: &Origin| {
+        let (client, origin) = (client.clone(), origin.clone());
+        let loader = || async { origin.load(Vec::new()).await.map(|_| Some(f64::NAN)) };
+        async move { Ok(client.get_or_load("k", loader).await?.map(|_| 1)) }
+    };
+    let mut reads = vec![begin(read(&first)).await];
+    first.wait_for_loads(1);
+    // The next in line begins the round that dismisses the others.
+    for origin in [&first, &rest, &rest, &rest] {
+        reads.push(begin(read(origin)).await);
+    }
+    first.release();
+    rest.wait_for_loads(2);
+    rest.release();
+    expect_all(reads, 1).await;
 }

@@ -105,6 +105,37 @@ async fn too_many_tags_leave_a_value_uncached_and_split_a_purge() {
 }
 
 #[tokio::test(flavor = "multi_thread")]
+async fn a_long_key_with_more_tags_than_it_may_have_is_left_uncached() {
+    let server = Server::start();
+    let (client, key) = (client(&server).await, "k".repeat(4096));
+    store(&client, &key, Some(1), &keys(513)).await;
+    assert_eq!(cached(&server, &key), "miss");
+    store(&client, &key, Some(2), &keys(512)).await;
+    assert_eq!(cached(&server, &key), "hit 2");
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn all_who_wait_for_a_value_with_too_many_tags_load_at_once() {
+    let server = Server::start();
+    let client = client(&server).await.hold(HOUR).tags(keys(1001));
+    let (first, rest) = (Origin::held(1), Origin::held(2));
+    let leader = first.spawn(&client, "k");
+    first.wait_for_loads(1);
+    let (herd, batch) = (
+        rest.spawn_herd(&client, "k", 20),
+        rest.spawn_batch(&client, &["k"]),
+    );
+    server.wait_for("guard_waiters", 21);
+    first.release();
+    rest.wait_for_loads(21);
+    rest.release();
+    expect_all([leader], 1).await;
+    expect_all(herd, 2).await;
+    assert_eq!(outcome(batch).await.unwrap(), rows(&[("k", 2)]));
+    assert_eq!(cached(&server, "k"), "miss");
+}
+
+#[tokio::test(flavor = "multi_thread")]
 async fn a_failed_purge_hides_only_what_it_may_cover_and_is_retried() {
     let server = Server::start();
     let (client, origin) = (client(&server).await, Origin::new(2));
