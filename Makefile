@@ -59,6 +59,7 @@ test-clients: module ## Run the clients' tests, on real PostgreSQL and MySQL
 	$(with_server) $(MAKE) -C clients/recipes test
 	$(with_server) scripts/with-databases $(MAKE) -C clients/spring test
 	$(with_server) scripts/with-databases $(MAKE) -C clients/python test
+	$(with_server) $(MAKE) -C clients/go test
 
 conformance: module ## Run the conformance suite on the Rust client; ARGS="outage" picks scenarios
 	cargo build --locked --package guard-conformance --bins --examples
@@ -89,6 +90,7 @@ lint-clients: ## Check the code in other languages
 	$(MAKE) -C clients/recipes lint
 	$(MAKE) -C clients/spring lint
 	$(MAKE) -C clients/python lint
+	$(MAKE) -C clients/go lint
 	$(MAKE) -C bench lint
 
 bench: module ## Measure Guard beside its peers, and rewrite docs/benchmarks.md

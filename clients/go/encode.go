@@ -1,0 +1,187 @@
+package guard
+
+import (
+	"bytes"
+	"encoding/binary"
+	"math"
+	"net/netip"
+	"reflect"
+	"slices"
+	"time"
+	"unsafe"
+)
+
+func encode[V any](value *V) ([]byte, error) {
+	e := encoder{out: []byte(shapeOf(reflect.TypeFor[V]()).fingerprint)}
+	err := e.run(reflect.ValueOf(value).Elem())
+	return e.out, err
+}
+
+type encoder struct {
+	out []byte
+	// canonical gives equal values equal bytes, for keys: maps are sorted, and pointers not shared.
+	canonical bool
+	pointers  map[pointer]uint64
+	nesting   int
+}
+
+type pointer struct {
+	to reflect.Type
+	at unsafe.Pointer // only compared
+}
+
+func (e *encoder) run(v reflect.Value) (err error) {
+	defer catch(&err)
+	e.value(v)
+	return nil
+}
+
+func (e *encoder) uint(n uint64) { e.out = binary.AppendUvarint(e.out, n) }
+func (e *encoder) int(n int64)   { e.out = binary.AppendVarint(e.out, n) }
+func (e *encoder) float(f float64) {
+	e.out = binary.LittleEndian.AppendUint64(e.out, math.Float64bits(f))
+}
+
+func (e *encoder) string(s string) {
+	e.uint(uint64(len(s)))
+	e.out = append(e.out, s...)
+}
+
+// value needs an addressable v. Whatever can be nil starts with a number that is 0 for nil. Every
+// value takes a byte at least, so that a decoder can check a length against what is left.
+func (e *encoder) value(v reflect.Value) {
+	if e.nesting++; e.nesting > maxNesting {
+		refuse("a %v is nested too deeply, or contains itself", v.Type())
+	}
+	switch kind := v.Kind(); {
+	case kind == reflect.String:
+		e.string(v.String())
+	case v.CanInt():
+		e.int(v.Int())
+	case v.CanUint():
+		e.uint(v.Uint())
+	case v.CanFloat():
+		e.float(v.Float())
+	case v.CanComplex():
+		e.float(real(v.Complex()))
+		e.float(imag(v.Complex()))
+	case kind == reflect.Struct:
+		e.fields(v)
+	case kind == reflect.Array:
+		e.elements(v)
+	case v.IsZero():
+		e.uint(0)
+	case kind == reflect.Bool:
+		e.uint(1)
+	case kind == reflect.Slice:
+		e.uint(uint64(v.Len()) + 1)
+		e.elements(v)
+	case kind == reflect.Map:
+		e.entries(v)
+	case kind == reflect.Pointer:
+		e.pointer(v)
+	case kind == reflect.Interface:
+		t := v.Elem().Type()
+		fingerprint := shapeOf(t).fingerprint
+		if known, _ := registered.Load(fingerprint); known != t && !e.canonical {
+			refuse("an interface holds a %v: allow that type with guard.Register", t)
+		}
+		e.uint(1)
+		e.out = append(e.out, fingerprint...)
+		e.value(addressable(v.Elem()))
+	default:
+		refuse("it holds a %v", v.Type())
+	}
+	e.nesting--
+}
+
+func (e *encoder) elements(v reflect.Value) {
+	if v.Kind() == reflect.Array && v.Len() == 0 {
+		e.uint(0)
+	}
+	if v.Type().Elem().Kind() == reflect.Uint8 {
+		e.out = append(e.out, v.Bytes()...)
+		return
+	}
+	for i := range v.Len() {
+		e.value(v.Index(i))
+	}
+}
+
+func (e *encoder) fields(v reflect.Value) {
+	switch form := shapeOf(v.Type()).form; {
+	case form == asTime:
+		e.time(*pointerTo[time.Time](v))
+	case form == asAddr:
+		text, _ := pointerTo[netip.Addr](v).MarshalBinary() // it cannot fail
+		e.string(string(text))
+	case form == refused && !v.IsZero():
+		refuse("it holds a %v", v.Type())
+	case form != byFields || v.NumField() == 0:
+		e.uint(0)
+	default:
+		for i := range v.NumField() {
+			e.value(field(v, i))
+		}
+	}
+}
+
+func (e *encoder) entries(v reflect.Value) {
+	if v.Type().Key().Kind() == reflect.Pointer && v.Len() > 0 {
+		refuse("the keys of a %v are addresses", v.Type())
+	}
+	e.uint(uint64(v.Len()) + 1)
+	start := len(e.out)
+	var entries [][]byte
+	for key, value := range v.Seq2() {
+		e.value(addressable(key))
+		if e.value(addressable(value)); e.canonical {
+			entries, e.out = append(entries, slices.Clone(e.out[start:])), e.out[:start]
+		}
+	}
+	slices.SortFunc(entries, bytes.Compare)
+	e.out = append(e.out, bytes.Join(entries, nil)...)
+}
+
+// pointer writes 1 and the value, or for the nth pointer that was already met, n+1.
+func (e *encoder) pointer(v reflect.Value) {
+	p := pointer{v.Type(), v.UnsafePointer()}
+	if number, met := e.pointers[p]; met {
+		e.uint(number + 1)
+		return
+	}
+	if e.uint(1); v.Type() == locationType {
+		e.time(time.Unix(0, 0).In(*pointerTo[*time.Location](v)))
+		return
+	}
+	if !e.canonical {
+		if e.pointers == nil {
+			e.pointers = map[pointer]uint64{}
+		}
+		e.pointers[p] = uint64(len(e.pointers)) + 1
+	}
+	e.value(v.Elem())
+}
+
+func (e *encoder) time(t time.Time) {
+	e.int(t.Unix())
+	e.int(int64(t.Nanosecond()))
+	switch t.Location() {
+	case time.UTC:
+		e.uint(inUTC)
+		return
+	case time.Local:
+		e.uint(inLocal)
+		return
+	}
+	name := t.Location().String()
+	abbreviation, offset := t.Zone()
+	if from, to := t.ZoneBounds(); from.IsZero() && to.IsZero() && abbreviation == name {
+		e.uint(inFixedZone)
+	} else {
+		zoned(t, name, offset)
+		e.uint(inNamedZone)
+	}
+	e.string(name)
+	e.int(int64(offset))
+}

@@ -1,0 +1,279 @@
+package guard
+
+import (
+	"context"
+	"crypto/sha256"
+	"errors"
+	"fmt"
+	"runtime/debug"
+	"slices"
+	"sync"
+	"time"
+)
+
+const (
+	maxDepth = 16
+	// slowLoad is when a load is worth looking up its policy's HOLD.
+	slowLoad = 50 * time.Millisecond
+	// unstorable is the fill for a value that cannot be stored. It lasts a millisecond, and tells
+	// the waiters to load for themselves, where a release would have them take turns.
+	unstorable = "\x00guard"
+)
+
+type lease struct {
+	place      int
+	key, token string
+}
+
+// A scope is what a loader's context carries.
+type scope struct {
+	depth  int
+	prefix string
+	mu     sync.Mutex
+	tags   []string
+	byKey  map[string][]string // has every key of the load
+}
+
+type scopeKey struct{}
+
+func depthOf(ctx context.Context) int {
+	if s, ok := ctx.Value(scopeKey{}).(*scope); ok {
+		return s.depth
+	}
+	return 0
+}
+
+// Tag puts tags on all that a loader returns, "no such row" included. ctx is the loader's own.
+// Outside a loader it does nothing.
+func Tag(ctx context.Context, tags ...string) {
+	if s, ok := ctx.Value(scopeKey{}).(*scope); ok {
+		s.mu.Lock()
+		defer s.mu.Unlock()
+		s.tags = append(s.tags, tags...)
+	}
+}
+
+// TagKey is [Tag] for one row of a batch. If the load has no such key, all its rows get the tags.
+func TagKey(ctx context.Context, key string, tags ...string) {
+	if s, ok := ctx.Value(scopeKey{}).(*scope); ok {
+		s.mu.Lock()
+		defer s.mu.Unlock()
+		if own, ok := s.byKey[s.prefix+key]; ok {
+			s.byKey[s.prefix+key] = append(own, tags...)
+		} else {
+			s.tags = append(s.tags, tags...)
+		}
+	}
+}
+
+func (s *scope) tagsOf(key string) []string {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return slices.Compact(slices.Sorted(slices.Values(slices.Concat(s.tags, s.byKey[key]))))
+}
+
+func (g *Guard) fullTag(tag string) string {
+	if tag = g.config.Prefix + tag; len(tag) > 256 {
+		return fmt.Sprintf("%s#%x", tag[:190], sha256.Sum256([]byte(tag)))
+	}
+	return tag
+}
+
+// A result is what a loader gave.
+type result[V any] struct {
+	rows   map[int]V
+	scope  *scope
+	err    error
+	failed bool // the origin is to blame
+	// cut says that the loader's context ended. A loader that misses that, as by not checking
+	// rows.Err, returns half its rows, so they go to no other caller.
+	cut bool
+}
+
+// runLoader calls the loader in this goroutine, so that a panic or Goexit is its caller's own.
+func (c *call[V]) runLoader(ctx context.Context, places []int) (r result[V]) {
+	r.scope = &scope{depth: min(depthOf(ctx)+1, maxDepth), prefix: c.g.config.Prefix}
+	r.scope.tags, r.scope.byKey = slices.Clone(c.settings.tags), make(map[string][]string, len(places))
+	for _, place := range places {
+		r.scope.byKey[c.wants[place].key] = nil
+	}
+	inner, cancel := context.WithTimeout(context.WithValue(ctx, scopeKey{}, r.scope), c.settings.loadTimeout)
+	defer cancel()
+	began := time.Now()
+	r.rows, r.err = c.load(inner, places)
+	c.g.emit(Event{Kind: "load", Key: c.wants[places[0]].key, Duration: time.Since(began), Err: r.err})
+	switch r.cut = hasEnded(inner); {
+	case hasEnded(ctx):
+	case r.cut:
+		if r.failed = true; r.err != nil {
+			r.err = fmt.Errorf("%w: %w", &UnavailableError{"timeout"}, r.err)
+		}
+	case r.err != nil:
+		r.failed = c.settings.isFailure == nil || c.settings.isFailure(r.err)
+	}
+	return r
+}
+
+// hasEnded reads the clock too, since a socket that took ctx's deadline can time out before ctx.
+func hasEnded(ctx context.Context) bool {
+	deadline, ok := ctx.Deadline()
+	return ctx.Err() != nil || ok && !time.Now().Before(deadline)
+}
+
+// loadAndFill ends the leases, whatever the loader does.
+func (c *call[V]) loadAndFill(ctx context.Context, leases []lease) (map[int]V, error) {
+	places := make([]int, len(leases))
+	for i, l := range leases {
+		places[i] = l.place
+	}
+	ending, unfilled := "guard.release", leases
+	loading, loaded := context.WithCancelCause(ctx)
+	c.g.spawn(func() { c.g.renew(loading, leases, &c.settings) })
+	defer func() {
+		loaded(errLoaded)
+		c.g.endLeases(ending, unfilled)
+	}()
+	r := c.runLoader(ctx, places)
+	if r.err != nil || r.cut {
+		if r.failed {
+			ending = "guard.fail"
+		}
+		return r.rows, r.err
+	}
+	fills := make([]*request, len(leases))
+	for i, l := range leases {
+		fills[i] = c.fill(l, r)
+	}
+	c.g.run(fills...)
+	unfilled = nil
+	for i, fill := range fills {
+		if fill.err != nil {
+			unfilled = append(unfilled, leases[i])
+			c.g.report("a value was not stored", fill.key, fill.err)
+		}
+	}
+	return r.rows, nil
+}
+
+func (c *call[V]) fill(l lease, r result[V]) *request {
+	s, tags := &c.settings, r.scope.tagsOf(l.key)
+	var fill *request
+	var err error
+	if value, found := r.rows[l.place]; found {
+		var text []byte
+		text, err = encode(&value)
+		fill = command("guard.setj", l.key, text, "LEASE", l.token)
+		fill.args = appendIf(fill.args, s.ttl > 0, "TTL", s.ttl)
+		fill.args = appendIf(fill.args, s.given.stale, "STALE", s.stale)
+		fill.args = appendIf(fill.args, s.given.ahead, "AHEAD", s.ahead)
+	} else {
+		fill = command("guard.setnull", l.key, "LEASE", l.token)
+		fill.args = appendIf(fill.args, s.nullTTL > 0, "TTL", s.nullTTL)
+	}
+	if len(tags) > 1000 || len(tags)*len(l.key) > 2<<20 {
+		err = fmt.Errorf("its %d tags are more than an entry can have", len(tags))
+	}
+	if err != nil {
+		c.g.report("a value cannot be cached", l.key, err)
+		return command("guard.setj", l.key, unstorable, "LEASE", l.token, "TTL", "1ms", "JITTER", "0", "STALE", "0", "AHEAD", "0")
+	}
+	fill.args = appendIf(fill.args, s.given.jitter, "JITTER", s.jitter)
+	fill.args = appendIf(fill.args, s.lag > 0, "LAG", s.lag)
+	if len(tags) > 0 {
+		fill.args = append(fill.args, "TAGS", len(tags))
+		for _, tag := range tags {
+			fill.args = append(fill.args, c.g.fullTag(tag))
+		}
+	}
+	return fill
+}
+
+// refresh loads in the background. It has the caller's values, and ends only with the Guard.
+func (c *call[V]) refresh(leases []lease) {
+	ctx, cancel := context.WithCancel(context.WithoutCancel(c.ctx))
+	defer cancel()
+	defer context.AfterFunc(c.g.life, cancel)()
+	err := errors.New("the loader called runtime.Goexit")
+	defer func() {
+		if cause := recover(); cause != nil {
+			err = fmt.Errorf("the loader panicked: %v\n%s", cause, debug.Stack())
+		}
+		if err != nil {
+			c.g.report("a refresh failed", leases[0].key, err)
+		}
+	}()
+	_, err = c.loadAndFill(ctx, leases)
+}
+
+var errLoaded = errors.New("the load is over")
+
+// renew keeps the leases until the load is over, and ends them if the loader outstays its context.
+func (g *Guard) renew(ctx context.Context, leases []lease, s *settings) {
+	hold, timeout := s.hold, time.After(s.loadTimeout)
+	for {
+		pause := slowLoad
+		if hold > 0 {
+			pause = hold / 3
+		}
+		select {
+		case <-g.life.Done():
+			return
+		case <-ctx.Done():
+			if context.Cause(ctx) != errLoaded {
+				g.endLeases("guard.release", leases)
+			}
+			return
+		case <-timeout:
+			g.endLeases("guard.fail", leases)
+			return
+		case <-time.After(pause):
+		}
+		if hold > 0 {
+			g.run(forEach("guard.renew", leases)...)
+			continue
+		}
+		// A batch's keys nearly always share a policy.
+		explain := command("guard.explain", leases[0].key)
+		g.run(explain)
+		if hold = time.Second; explain.err == nil {
+			ms, _ := explain.explained("lease_ms").(int64)
+			hold = max(time.Duration(ms)*time.Millisecond, slowLoad)
+		}
+	}
+}
+
+func forEach(name string, leases []lease) []*request {
+	requests := make([]*request, len(leases))
+	for i, l := range leases {
+		requests[i] = command(name, l.key, l.token)
+	}
+	return requests
+}
+
+// endLeases does not wait. If it fails, their connection has closed or will, which ends them too.
+func (g *Guard) endLeases(name string, leases []lease) {
+	if len(leases) > 0 {
+		g.spawn(func() { g.run(forEach(name, leases)...) })
+	}
+}
+
+// release gives up the leases among the answers.
+func (g *Guard) release(answers []answer) {
+	var leases []lease
+	for _, a := range answers {
+		if a.token != "" {
+			leases = append(leases, lease{key: a.key, token: a.token})
+		}
+	}
+	g.endLeases("guard.release", leases)
+}
+
+// abandon releases the leases that reads bring after their caller has gone.
+func (g *Guard) abandon(jobs []*job) {
+	for _, j := range jobs {
+		<-j.done
+		for _, r := range j.requests {
+			g.release(r.answers(nil))
+		}
+	}
+}
