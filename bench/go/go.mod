@@ -18,4 +18,7 @@ require (
 	go.uber.org/atomic v1.12.0 // indirect
 	golang.org/x/sys v0.50.0 // indirect
 	golang.org/x/text v0.44.0 // indirect
+	redis-guard.example/guard v0.0.0
 )
+
+replace redis-guard.example/guard => ../../clients/go

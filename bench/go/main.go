@@ -1,4 +1,4 @@
-// The worker for the peers written in Go. bench/src/worker/mod.rs describes its protocol.
+// The worker for the contenders written in Go. bench/src/worker/mod.rs describes its protocol.
 package main
 
 import (
@@ -22,6 +22,11 @@ type cache interface {
 	invalidate(key string) error
 }
 
+// A batcher counts the rows that it found.
+type batcher interface {
+	readMany(origin *origin, ids []int64) (int, error)
+}
+
 type call struct {
 	due   time.Duration
 	write bool
@@ -32,6 +37,10 @@ func main() {
 	contender, address := os.Args[1], "127.0.0.1:"+os.Args[2]
 	var cache cache
 	switch contender {
+	case "guard-go":
+		cache = newGuarded(address)
+	case "go-redis":
+		cache = newPlain(address)
 	case "rockscache", "rockscache-strong":
 		cache = newRocks(address, contender == "rockscache-strong")
 	case "rueidisaside":
@@ -60,14 +69,16 @@ func main() {
 
 func spin(cache cache, words []string) {
 	ids, bytes, callers, duration := number(words[2]), int(number(words[3])), number(words[5]), micros(words[6])
-	origin := newOrigin(words[0], words[1], filler(bytes))
+	origin, batch := newOrigin(words[0], words[1], filler(bytes)), number(words[4])
 	var next atomic.Int64
 	var running sync.WaitGroup
 	start := time.Now()
 	for range callers {
 		running.Go(func() {
 			for time.Since(start) < duration {
-				if value := must(origin.read(cache, (next.Add(1)-1)%ids)); len(value) != bytes {
+				if first := next.Add(batch) - batch; batch > 1 {
+					readBatch(cache.(batcher), origin, first, batch, ids)
+				} else if value := must(origin.read(cache, first%ids)); len(value) != bytes {
 					log.Fatal("a wrong value")
 				}
 			}
@@ -75,6 +86,16 @@ func spin(cache cache, words []string) {
 	}
 	running.Wait()
 	fmt.Println("done", next.Load(), origin.loads.Load(), time.Since(start).Microseconds())
+}
+
+func readBatch(cache batcher, origin *origin, first, size, ids int64) {
+	wanted := make([]int64, size)
+	for n := range size {
+		wanted[n] = (first + n) % ids
+	}
+	if must(cache.readMany(origin, wanted)) != len(wanted) {
+		log.Fatal("a missing row")
+	}
 }
 
 func plan(words []string) (*origin, []call) {

@@ -38,10 +38,12 @@ func newOrigin(cache, name string, source source) *origin {
 func (o *origin) key(id int64) string { return fmt.Sprintf("%s%010d", o.prefix, id) }
 
 func (o *origin) read(cache cache, id int64) (string, error) {
-	return cache.read(o.key(id), o.ttl, func() (string, error) {
-		o.loads.Add(1)
-		return o.source(id)
-	})
+	return cache.read(o.key(id), o.ttl, func() (string, error) { return o.load(id) })
+}
+
+func (o *origin) load(id int64) (string, error) {
+	o.loads.Add(1)
+	return o.source(id)
 }
 
 func (o *origin) write(cache cache, id int64) (string, error) {

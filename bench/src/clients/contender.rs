@@ -60,6 +60,8 @@ pub const ALL: &[Contender] = &[
     contender("lock", "SET NX lock", Language::Rust, Kind::Polls),
     contender("ifeq", "SET IFEQ lease", Language::Rust, Kind::Polls),
     contender("memcached", "memcached meta", Language::Rust, Kind::Polls),
+    contender("guard-go", "Guard Go package", Language::Go, Kind::GuardClient),
+    contender("go-redis", "go-redis", Language::Go, Kind::Unprotected),
     contender("rockscache", "rockscache†", Language::Go, Kind::Polls),
     contender("rockscache-strong", "rockscache†, strong", Language::Go, Kind::Polls),
     contender("rueidisaside", "rueidisaside", Language::Go, Kind::Notified),

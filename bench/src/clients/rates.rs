@@ -33,11 +33,17 @@ struct Pair {
     misses: Option<f64>,
 }
 
-const PAIRS: [Pair; 2] = [
+const PAIRS: &[Pair] = &[
     Pair {
         ids: ["guard-client", "plain"],
         hits: 0.85,
         batches: Some(0.6),
+        misses: None,
+    },
+    Pair {
+        ids: ["guard-go", "go-redis"],
+        hits: 0.85,
+        batches: None,
         misses: None,
     },
     Pair {
@@ -172,7 +178,7 @@ pub fn clients(bench: &mut Bench, report: &mut Report) {
     report.chart("Hits, thousands a second", Scale::Log, bars);
     against_peers(&teams, &hits, report);
 
-    for pair in &PAIRS {
+    for pair in PAIRS {
         let mut teams = bench.fleet.teams(|who| pair.ids.contains(&who.id));
         if teams.len() == 2 {
             against_baseline(pair, &mut teams, size, report);
