@@ -10,7 +10,7 @@ starter := $(shell find $(addprefix $(root)/clients/spring/,pom.xml starter/pom.
 bench: build ## Run the sections named in ARGS, or all of them
 	$(root)/scripts/with-databases $(root)/target/release/guard-bench $(ARGS)
 
-build: java/target/worker.jar
+build: python/.venv/installed java/target/worker.jar
 	@$(need) cc libclang go memcached
 	$(if $(GUARD_MODULE),,cargo build --release --package redis-guard)
 	cargo build --release --package guard-bench --package guard-probe --package guardctl
@@ -21,6 +21,13 @@ java/target/worker.jar: java/pom.xml $(shell find java/src -type f) $(starter)
 	rm -f $@
 	$(mvn) package
 
-lint: java/target/worker.jar ## Check the workers: Java compiles with -Xlint -Werror, and the root lints Rust
+python/.venv/installed: python/requirements.txt
+	@$(need) venv
+	python3 -m venv python/.venv
+	python/.venv/bin/pip install --quiet --requirement $< --editable $(root)/clients/python
+	touch $@
+
+lint: python/.venv/installed java/target/worker.jar ## Check the workers: Java compiles with -Xlint -Werror, and the root lints Rust
+	cd python && .venv/bin/ruff check . && .venv/bin/ruff format --check .
 	@$(need) go
 	cd go && test -z "$$(gofmt -l . | tee -a /dev/stderr)" && go vet ./...

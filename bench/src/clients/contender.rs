@@ -12,6 +12,8 @@ pub enum Language {
     Rust,
     Go,
     Java,
+    PythonThreads,
+    PythonAsyncio,
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -68,6 +70,13 @@ pub const ALL: &[Contender] = &[
     contender("spring-stock", "Spring stock", Language::Java, Kind::Unprotected),
     contender("spring-locking", "Spring locking", Language::Java, Kind::Polls),
     contender("redisson", "Redisson", Language::Java, Kind::Notified),
+    contender("guard-python", "Guard Python, threads", Language::PythonThreads, Kind::GuardClient),
+    contender("redis-py", "redis-py, threads", Language::PythonThreads, Kind::Unprotected),
+    contender("dogpile", "dogpile.cache", Language::PythonThreads, Kind::Polls),
+    contender("guard-asyncio", "Guard Python, asyncio", Language::PythonAsyncio, Kind::GuardClient),
+    contender("redis-py-asyncio", "redis-py, asyncio", Language::PythonAsyncio, Kind::Unprotected),
+    contender("cashews", "cashews", Language::PythonAsyncio, Kind::Unprotected),
+    contender("cashews-locked", "cashews, locked", Language::PythonAsyncio, Kind::Polls),
 ];
 
 impl Contender {
@@ -111,6 +120,9 @@ impl Contender {
             Language::Rust => Command::new(std::env::current_exe().expect("this program's path")),
             Language::Go => Command::new(in_repository("bench/go/target/worker")),
             Language::Java => Command::new("java"),
+            Language::PythonThreads | Language::PythonAsyncio => {
+                Command::new(in_repository("bench/python/.venv/bin/python"))
+            }
         };
         match self.language {
             Language::Rust => command.arg("--worker"),
@@ -118,6 +130,9 @@ impl Contender {
             Language::Java => command
                 .args(["-Xmx512m", "-jar"])
                 .arg(in_repository("bench/java/target/worker.jar")),
+            Language::PythonThreads | Language::PythonAsyncio => {
+                command.arg(in_repository("bench/python/worker.py"))
+            }
         };
         command.args([self.id, &port.to_string()]);
         command

@@ -52,6 +52,18 @@ const PAIRS: &[Pair] = &[
         batches: None,
         misses: Some(0.9),
     },
+    Pair {
+        ids: ["guard-python", "redis-py"],
+        hits: 0.85,
+        batches: None,
+        misses: None,
+    },
+    Pair {
+        ids: ["guard-asyncio", "redis-py-asyncio"],
+        hits: 0.85,
+        batches: None,
+        misses: None,
+    },
 ];
 
 #[derive(Clone, Copy)]
