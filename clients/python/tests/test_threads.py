@@ -114,6 +114,22 @@ def test_a_loader_that_reads_its_own_key_does_not_wait_for_itself(server, guard)
     assert guard.get_or_load("k", outer) == 2
 
 
+def test_pages_that_fill_the_outage_cap_still_get_their_parts(server, open_guard):
+    guard = open_guard(outage_loads=1)
+    server.process.kill()
+    server.process.wait()
+
+    def page():
+        return guard.get_or_load("list", lambda: [guard.get_or_load("row", lambda: 1)])
+
+    assert guard.get_or_load("page", page) == [1]
+
+
+def test_a_value_with_too_many_tags_for_its_long_key_still_reaches_its_caller(guard):
+    key, tags = "k" * 10_000, list(map(str, range(500)))
+    assert [guard.get_or_load(key, lambda n=n: n, tags=tags) for n in range(2)] == [0, 1]
+
+
 def test_no_such_row_is_not_remembered_for_longer_than_a_short_ttl(server, guard):
     assert guard.get_or_load("k", lambda: None, ttl=30) is None
     assert 0 < server.run("PTTL", "k") <= 34_000

@@ -2,6 +2,7 @@
 
 import threading
 import time
+from collections import defaultdict
 from collections.abc import Awaitable, Callable, Hashable
 from typing import Any
 
@@ -24,7 +25,8 @@ class _Turn:
 class Outage:
     def __init__(self, runtime: Runtime, cap: int) -> None:
         # Loads under a lease count too, since the cap is there for the origin's sake.
-        self.running: set[object] = set()
+        # Each depth has a cap of its own, so pages cannot take the room that their parts need.
+        self.running: defaultdict[int, set[object]] = defaultdict(set)
         self._runtime = runtime
         self._cap = cap
         self._lock = threading.Lock()
@@ -96,7 +98,7 @@ class Outage:
             raise
         finally:
             with self._lock:
-                self.running.discard(place)
+                self.running[depth].discard(place)
                 for index, turn in enumerate(turns.values()):
                     turn.busy = False
                     if answers:
@@ -108,9 +110,8 @@ class Outage:
         deadline = time.monotonic() + _QUEUE_TIME
         while True:
             with self._lock:
-                # Each depth has room of its own, so a page is not refused its parts.
-                if len(self.running) < self._cap * (depth + 1):
-                    self.running.add(place)
+                if len(self.running[depth]) < self._cap:
+                    self.running[depth].add(place)
                     return True
             if not self._cap or time.monotonic() > deadline:
                 return False

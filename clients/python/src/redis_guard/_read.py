@@ -277,16 +277,17 @@ class Read:
     ) -> list[tuple[Any, list[bytes]]]:
         """Each key's value and tags. `place` is the load's place under the outage cap."""
         core, own, began = self._core, set(keys), time.monotonic()
+        running = core.outage.running[depth()]
         outer = loading.set((*filter(None, loading.get()), own))
         place = place or object()
-        core.outage.running.add(place)
+        running.add(place)
         try:
             rows = await self._load(keys)
         except Exception as error:
             core.report("load_error", keys[0], time.monotonic() - began, error)
             raise
         finally:
-            core.outage.running.discard(place)
+            running.discard(place)
             own.clear()
             loading.reset(outer)
         core.report("load", keys[0], time.monotonic() - began)
