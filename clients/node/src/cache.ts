@@ -1,0 +1,92 @@
+import type { Codec } from "./codec.js";
+import type { Command } from "./drivers/driver.js";
+import { isFault, withAdvice } from "./errors.js";
+import { Inbox } from "./inbox.js";
+import { Invalidations } from "./invalidations.js";
+import { Leases, type Reply } from "./lease.js";
+import { depth } from "./loader.js";
+import { chunks } from "./names.js";
+import type { Settings } from "./options.js";
+import type { Outage } from "./outage.js";
+import type { Reporter } from "./reporter.js";
+import type { Servers } from "./servers.js";
+
+/** Stands for the reply of a server that cannot be used for this key now. */
+export const OUTAGE = ["outage"];
+
+/** What the calls of one Guard share, and the commands by which they read. */
+export class Cache {
+  readonly leases: Leases;
+  readonly inbox: Inbox;
+  readonly invalidations: Invalidations;
+
+  constructor(
+    readonly servers: Servers,
+    readonly codec: Codec,
+    readonly outage: Outage,
+    readonly reporter: Reporter,
+    pendingKeys: number,
+  ) {
+    this.leases = new Leases(servers, reporter);
+    this.inbox = new Inbox(servers, this.leases, reporter);
+    this.invalidations = new Invalidations(servers, reporter, pendingKeys);
+  }
+
+  /** Pass a rejection to `outageOr`. */
+  get(key: string, settings: Settings, wait?: Command): Promise<Reply> {
+    const command = withOptions(["guard.get", key, "BIND", "BARE"], settings, wait);
+    const late = (reply: unknown) => this.leases.decline(key, reply as Reply);
+    return this.servers.of(key).send({ command, key, late }) as Promise<Reply>;
+  }
+
+  outageOr(error: unknown): Reply {
+    if (isFault(error)) throw withAdvice(error);
+    this.reporter.error("Redis could not be read", error);
+    return OUTAGE;
+  }
+
+  /** Hands each key's reply to `answer`. In a Cluster they differ in slot, so each has a command of its own. */
+  async ask(
+    keys: string[],
+    settings: Settings,
+    wait: Command | undefined,
+    answer: (key: string, reply: Reply) => void,
+  ) {
+    if (this.invalidations.owing) {
+      const readable = await Promise.all(keys.map((key) => this.invalidations.settle(key)));
+      keys.forEach((key, n) => readable[n] || answer(key, OUTAGE));
+      keys = keys.filter((_, n) => readable[n]);
+    }
+    const askFor = async (keys: string[]) => {
+      if (wait) this.inbox.listenTo(this.servers.of(keys[0]));
+      try {
+        if (keys.length === 1) return answer(keys[0], await this.get(keys[0], settings, wait));
+        (await this.#getMany(keys, settings, wait)).forEach((reply, n) => answer(keys[n], reply));
+      } catch (error) {
+        const reply = this.outageOr(error);
+        for (const key of keys) answer(key, reply);
+      }
+    };
+    await Promise.all([...chunks(keys, this.servers.driver.clustered ? 1 : 3000)].map(askFor));
+  }
+
+  /** Removes an entry only if it still holds this text, so that all its readers cause one reload. */
+  async discard(key: string, text: string) {
+    // Bytes that are not UTF-8 have lost their spelling.
+    const peeked = text.includes("\ufffd") && ((await this.servers.send(["guard.peek", key], true)) as Buffer[]);
+    await this.servers.send(["guard.discard", key, peeked && String(peeked[1]) === text ? peeked[1] : text]);
+  }
+
+  #getMany(keys: string[], settings: Settings, wait?: Command) {
+    const command = withOptions(["guard.mget", `${keys.length}`, ...keys, "BIND", "BARE"], settings, wait);
+    const late = (replies: unknown) => (replies as Reply[]).forEach((reply, n) => this.leases.decline(keys[n], reply));
+    return this.servers.of(keys[0]).send({ command, key: keys[0], late }) as Promise<Reply[]>;
+  }
+}
+
+function withOptions(command: Command, { hold }: Settings, wait?: Command): Command {
+  if (hold) command.push("HOLD", `${hold}ms`);
+  if (depth()) command.push("DEPTH", `${depth()}`);
+  if (wait) command.push(...wait);
+  return command;
+}

@@ -1,0 +1,165 @@
+import { setTimeout as sleep } from "node:timers/promises";
+import { Cache } from "./cache.js";
+import { Codec } from "./codec.js";
+import { driverOf } from "./drivers/index.js";
+import { InvalidationPending } from "./errors.js";
+import { throwFirst } from "./invalidations.js";
+import type { Reply, Tagged } from "./lease.js";
+import { fullKey, keyOfCall } from "./names.js";
+import { callable, count, DEFAULTS, invalid, milliseconds, settingsOf, strings } from "./options.js";
+import type { GuardOptions, ReadOptions, Settings } from "./options.js";
+import { Outage } from "./outage.js";
+import { Read, type Load } from "./read.js";
+import { Reporter } from "./reporter.js";
+import { Servers } from "./servers.js";
+import { abortable } from "./time.js";
+
+/** Undefined is "no such row". */
+type Row<T> = Tagged<T | undefined> | T | undefined;
+type Soon<T> = T | PromiseLike<T>;
+
+export interface Purge {
+  tags?: Iterable<string> & object;
+  prefix?: string;
+  /** The entries are served for their `stale` window while they refresh. */
+  soft?: boolean;
+}
+
+export interface Cached<Args extends unknown[], T> {
+  (...args: Args): Promise<T | undefined>;
+  key(...args: Args): string;
+  invalidate(...args: Args): Promise<void>;
+}
+
+/** Reads through a Guard cache. Make one for each Redis client, and share it. */
+export class Guard {
+  readonly #cache: Cache;
+  readonly #defaults: Settings;
+  readonly #prefix: string;
+
+  /** @param client The application's ioredis or node-redis client, for one server, Sentinel or Cluster. */
+  constructor(client: { sendCommand(...args: never[]): unknown }, options: GuardOptions = {}) {
+    const { classes, timeout = 1000, outageLoads = 8, pendingKeys = 100_000, onEvent, onError, ...reads } = options;
+    this.#defaults = settingsOf(DEFAULTS, reads);
+    const [ms, reporter] = [milliseconds("timeout", timeout, 1, 1), new Reporter(onEvent, onError)];
+    const [codec, outage] = [new Codec(classes), new Outage(count("outageLoads", outageLoads))];
+    const servers = new Servers(driverOf(client, ms), ms, reporter);
+    this.#cache = new Cache(servers, codec, outage, reporter, count("pendingKeys", pendingKeys));
+    this.#prefix = servers.driver.prefix;
+  }
+
+  /** Gives the cached value, or has one caller in all processes load it. Undefined is "no such row". */
+  getOrLoad<T>(key: string, loader: (signal: AbortSignal) => Soon<Row<T>>, options?: ReadOptions) {
+    const value = this.#getOrLoad(key, loader, options) as Promise<T | undefined>;
+    return abortable(value, options?.signal?.addEventListener && options.signal);
+  }
+
+  async #getOrLoad(name: string, loader: (signal: AbortSignal) => unknown, options?: ReadOptions) {
+    const cache = this.#cache;
+    const key = fullKey(this.#prefix, name);
+    const settings = settingsOf(this.#defaults, options);
+    callable("loader", loader);
+    settings.signal?.throwIfAborted();
+    let reply: Reply | undefined;
+    try {
+      if (!cache.invalidations.owing) reply = await cache.get(key, settings);
+    } catch (error) {
+      reply = cache.outageOr(error);
+    }
+    if (typeof reply === "string") {
+      try {
+        const value = cache.codec.decode(reply);
+        cache.reporter.event("hit", key);
+        return value;
+      } catch {
+        // The Read below reloads it.
+      }
+    }
+    const read = new Read(cache, [key], async (_, signal) => [await loader(signal)], settings);
+    if (reply !== undefined) read.answer(key, reply);
+    await read.finish(reply !== undefined);
+    return read.values.get(key);
+  }
+
+  /** The loader gets the missing ids, and leaves out those with no row. So does the result, in the order of `ids`. */
+  async getOrLoadMany<Id, T>(
+    ids: Iterable<Id> & object,
+    keyOf: (id: Id) => string,
+    loader: (ids: Id[], signal: AbortSignal) => Soon<ReadonlyMap<Id, Row<T>>>,
+    options?: ReadOptions,
+  ): Promise<Map<Id, T>> {
+    const settings = settingsOf(this.#defaults, options);
+    if (typeof ids !== "object" || !ids?.[Symbol.iterator]) invalid("ids", "a list", ids);
+    callable("keyOf", keyOf);
+    callable("loader", loader);
+    const all = [...ids];
+    const keys = all.map((id) => fullKey(this.#prefix, keyOf(id)));
+    const load: Load = async (missing, signal) => {
+      const idOf = new Map(keys.map((key, n) => [key, all[n]]));
+      const rows = await loader(
+        missing.map((key) => idOf.get(key)!),
+        signal,
+      );
+      if (!(rows instanceof Map)) invalid("what the loader returns", "a Map from id to row", Object(rows).constructor);
+      // By key, since a database may give back "7" for 7, and that row would be cached as absent.
+      const byKey = new Map([...rows].map(([id, row]) => [fullKey(this.#prefix, keyOf(id)), row]));
+      return missing.map((key) => byKey.get(key));
+    };
+    const read = new Read(this.#cache, keys, load, settings);
+    await abortable(read.finish(false), settings.signal);
+    const rows = new Map<Id, T>();
+    keys.forEach((key, n) => {
+      const value = read.values.get(key);
+      if (value !== undefined) rows.set(all[n], value as T);
+    });
+    return rows;
+  }
+
+  /** Caches a function under `name` and its arguments, as in `product:7`. Arguments that differ never share a key. */
+  cached<Args extends unknown[], T>(
+    name: string,
+    loader: (...args: Args) => Soon<Row<T>>,
+    options?: Omit<ReadOptions, "signal">,
+  ): Cached<Args, T> {
+    if (typeof name !== "string") invalid("name", "a string", name);
+    callable("loader", loader);
+    settingsOf(this.#defaults, options);
+    const key = (...args: Args) => keyOfCall(name, args, this.#cache.codec);
+    const call = async (...args: Args) => this.getOrLoad(key(...args), () => loader(...args), options);
+    return Object.assign(call, { key, invalidate: async (...args: Args) => this.invalidate(key(...args)) });
+  }
+
+  /** Call it after every commit, inserts included. It tries all the keys, even if one fails. */
+  async invalidate(...keys: (string | readonly string[])[]): Promise<void> {
+    throwFirst(await this.#cache.invalidations.delete(keys.flat().map((key) => fullKey(this.#prefix, key))));
+  }
+
+  /** Invalidates every entry with one of the tags, or under the prefix. Invalidate keys first. */
+  async purge(purge: Purge): Promise<void> {
+    const { tags, prefix, soft, ...rest } = Object(purge) as Purge;
+    if (Object.keys(rest).length || (tags ?? prefix) === undefined) invalid("a purge", "{ tags } or { prefix }", purge);
+    if (prefix !== undefined && typeof prefix !== "string") invalid("prefix", "a string", prefix);
+    const full = (names: string[]) => names.map((name) => this.#prefix + name);
+    const purges = {
+      tags: full(strings("tags", tags ?? [])),
+      prefixes: full(prefix === undefined ? [] : [prefix]),
+      soft,
+    };
+    throwFirst(await this.#cache.invalidations.purge(purges));
+  }
+
+  /** Waits until every failed invalidation is acknowledged. They end with the process, so call it at shutdown. */
+  async flush({ signal }: { signal?: AbortSignal } = {}): Promise<void> {
+    const { invalidations, servers } = this.#cache;
+    while (invalidations.owing) {
+      if (servers.driver.isClosed()) throw new InvalidationPending("the Redis client is closed");
+      servers.all();
+      await abortable(sleep(50), signal);
+    }
+  }
+
+  /** Closes Guard's own connections and stops its timers, until the next call. Closing the Redis client does too. */
+  close(): void {
+    this.#cache.servers.stop();
+  }
+}

@@ -1,0 +1,162 @@
+import assert from "node:assert/strict";
+import { test } from "node:test";
+import Decimal from "decimal.js";
+import { Guard } from "redis-guard";
+import { startServer, until, unused } from "./server.mjs";
+
+class Rule {
+  constructor(amount) {
+    this.amount = amount;
+  }
+}
+class PercentRule extends Rule {}
+const decimal = { class: Decimal, encode: (it) => it.toJSON(), decode: (text) => new Decimal(text) };
+const classes = { Rule, PercentRule, Decimal: decimal };
+
+const order = { lines: [] };
+order.lines.push({ order });
+
+const FAITHFUL = {
+  row: { id: 7, name: "Zoë", tags: ["a", { deep: [null, true, 1.5e300] }] },
+  empty: [[], {}, "", 0, false],
+  "empty array": [],
+  "empty string": "",
+  null: null,
+  "text like other types": ["~", "!", '~["bigint","1"]', "null", ["bigint", "1"]],
+  "text like a status": "lease",
+  "array like a node": [["undefined"], undefined],
+  date: { at: new Date("2024-05-01T00:00:00.001+08:00") },
+  bigint: -(2n ** 100n),
+  numbers: [NaN, -0, Infinity, -Infinity, 5e-324],
+  "undefined fields": { a: undefined, b: [undefined] },
+  buffer: Buffer.from([0, 255, 193]),
+  "typed arrays": [new Uint8Array([1, 2, 3]).subarray(1), new Float64Array([NaN, -0]), new BigInt64Array([-1n])],
+  "array buffer": [new Uint8Array([9]).buffer, new DataView(new ArrayBuffer(2))],
+  map: new Map([[{ id: 1 }, new Set([1n, "1", 1, new Date(0)])]]),
+  "regexp and url": [/a.b/giu, new URL("https://example.com/a?b#c")],
+  "__proto__ in JSON": JSON.parse('{"__proto__": {"admin": true}, "constructor": 1}'),
+  "__proto__ beside a date": Object.assign(JSON.parse('{"__proto__": {"admin": true}}'), { at: new Date(0) }),
+  "no prototype": Object.assign(Object.create(null), { id: 1 }),
+  "lone surrogates": { "\ud800": "a\udfff\ufffd" },
+  "sparse array": Object.assign(new Array(3), { 1: "b", count: 1 }),
+  "a hole and a property": Object.assign(new Array(2), { 0: "a", count: 1 }),
+  cycle: order,
+  subclass: { rule: new PercentRule(new Decimal("0.1000000000000000000001")), plain: new Rule(-0) },
+};
+
+for (const driver of ["ioredis", "redis", "ioredis5", "redis5"]) {
+  test(`on ${driver}, a hit equals its load`, async (t) => {
+    const server = await startServer(t);
+    const [one, other] = [await server.open({ driver, classes }), await server.open({ driver, classes })];
+    for (const [key, value] of Object.entries({ ...FAITHFUL, "no such row": undefined })) {
+      assert.equal(await one.guard.getOrLoad(key, () => value), value);
+      assert.deepEqual(one.errors, []);
+      assert.deepEqual(await other.guard.getOrLoad(key, unused), value, key);
+    }
+    const rows = await other.guard.getOrLoadMany([...Object.keys(FAITHFUL), "no such row"], String, unused);
+    assert.deepEqual([...rows], Object.entries(FAITHFUL));
+    assert.equal({}.admin, undefined);
+  });
+}
+
+test("a value that cannot be stored faithfully reaches its caller, uncached, and is reported", async (t) => {
+  const server = await startServer(t);
+  const { guard, errors } = await server.open({ classes });
+  const looped = new Map();
+  const values = [
+    new (class Unlisted extends Rule {})(1),
+    { save() {} },
+    [Symbol("s")],
+    { [Symbol("s")]: 1 },
+    Object.defineProperty({}, "hidden", { value: 1 }),
+    Object.assign(new Date(0), { zone: "UTC" }),
+    new Error("a value"),
+    { pending: Promise.resolve() },
+    looped.set("self", looped),
+  ];
+  for (const [n, value] of values.entries()) {
+    assert.equal(await guard.getOrLoad(`k${n}`, () => value), value);
+    assert.match(errors[n], /^a value cannot be cached/);
+    assert.equal(await guard.getOrLoad(`k${n}`, () => "again"), "again");
+  }
+});
+
+test("the waiters for a value that cannot be stored all load at once", async (t) => {
+  const server = await startServer(t);
+  const { guard } = await server.open();
+  let loads = 0;
+  const loader = async () => {
+    await until(++loads === 1 ? async () => (await server.count("guard_waiters")) === 49 : () => loads === 50);
+    return new Rule(1);
+  };
+  const rules = await Promise.all(Array.from({ length: 50 }, () => guard.getOrLoad("k", loader)));
+  assert.deepEqual(rules, Array(50).fill(new Rule(1)));
+});
+
+test("an entry of another version of a class is reloaded", async (t) => {
+  const server = await startServer(t);
+  class Newer {
+    amount = 1;
+    currency = "EUR";
+  }
+  const [old, newer] = [await server.open({ classes }), await server.open({ classes: { Rule: Newer } })];
+  await old.guard.getOrLoad("k", () => new Rule(1));
+  assert.deepEqual(await newer.guard.getOrLoad("k", () => new Newer()), new Newer());
+  assert.deepEqual(await newer.guard.getOrLoad("k", unused), new Newer());
+});
+
+test("an entry builds no class outside the list, and calls no setter", async (t) => {
+  const server = await startServer(t);
+  class Account {
+    set role(_) {
+      assert.fail("a setter ran");
+    }
+  }
+  const { guard } = await server.open({ classes: { Account: { class: Account, version: 1 } } });
+  for (const name of ["Function", ".Rule", "constructor", "__proto__"]) {
+    await server.admin.call("GUARD.SETJ", "k", `~${JSON.stringify([name, "process.exit(1)"])}`);
+    assert.equal(await guard.getOrLoad("k", () => "reloaded"), "reloaded");
+  }
+  await server.admin.call("GUARD.SETJ", "k", '~[".Account",{"role":"admin","__proto__":{"x":1}},1]');
+  assert.equal(Object.getPrototypeOf(await guard.getOrLoad("k", unused)), Account.prototype);
+});
+
+test("a class with state outside its fields cannot be listed by itself", async (t) => {
+  const { client } = await (await startServer(t)).open();
+  class Secret {
+    #pin = 1;
+    pin = () => this.#pin;
+  }
+  for (const Class of [Secret, class extends Secret {}, class extends Map {}]) {
+    assert.throws(() => new Guard(client, { classes: { Class } }), /classes.Class has state outside its fields/);
+  }
+});
+
+test("callers never share an object", async (t) => {
+  const { guard } = await (await startServer(t)).open();
+  const mutate = async () => (await guard.getOrLoad("k", async () => [])).push("mine");
+  assert.deepEqual(await Promise.all(Array.from({ length: 20 }, mutate)), Array(20).fill(1));
+});
+
+test("arguments that differ never share a key", async (t) => {
+  const { guard } = await (await startServer(t)).open({ classes });
+  const echo = guard.cached("echo", (...args) => args);
+  const singles = [7, "7", 7n, [7], '"7"', 0, -0, NaN, "NaN", null, "null", true, "true", "", "a:b", ["a", "b"], 1e21];
+  singles.push("1e+21", {}, { a: undefined }, new Map(), new Date(0), new Date(0).toJSON(), "\ud800", "\ufffd", "é");
+  singles.push(new Rule(1), new PercentRule(1), { amount: 1 }, Buffer.from("a"), "a");
+  const calls = [[], ["a", "b"], ["a:", "b"], ["a", ":b"], [undefined, 1], [null, 1], ...singles.map((it) => [it])];
+  assert.equal(new Set(calls.map((args) => echo.key(...args))).size, calls.length);
+  for (const args of [...calls, ...calls]) assert.deepEqual(await echo(...args), args);
+  assert.deepEqual([echo.key(7, "ada@example.com"), echo.key(7, undefined)], ["echo:7:ada@example.com", "echo:7"]);
+  await assert.rejects(echo(unused), /the arguments of "echo" make no key: it holds a function/);
+});
+
+test("keys with lone surrogates stay apart, and can be invalidated", async (t) => {
+  const server = await startServer(t);
+  const { guard } = await server.open();
+  await guard.getOrLoad("a\ud800", () => "a\ud800");
+  const keys = ["a\ud800", "a\ud801", "a\ufffd", ...(await server.admin.keys("*"))];
+  for (const key of [...keys, ...keys]) assert.equal(await guard.getOrLoad(key, () => key), key);
+  await guard.invalidate("a\ud801");
+  assert.equal(await guard.getOrLoad("a\ud801", () => "new"), "new");
+});
