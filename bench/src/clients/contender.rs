@@ -14,6 +14,7 @@ pub enum Language {
     Java,
     PythonThreads,
     PythonAsyncio,
+    Node,
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -24,6 +25,8 @@ pub enum Kind {
     GuardLocal,
     /// Every reader that misses loads.
     Unprotected,
+    /// A peer whose readers share a load only within their process.
+    PerProcess,
     /// A peer whose waiters ask again after a pause.
     Polls,
     /// A peer whose waiters are woken by the server.
@@ -77,6 +80,12 @@ pub const ALL: &[Contender] = &[
     contender("redis-py-asyncio", "redis-py, asyncio", Language::PythonAsyncio, Kind::Unprotected),
     contender("cashews", "cashews", Language::PythonAsyncio, Kind::Unprotected),
     contender("cashews-locked", "cashews, locked", Language::PythonAsyncio, Kind::Polls),
+    contender("guard-ioredis", "Guard on ioredis", Language::Node, Kind::GuardClient),
+    contender("guard-node-redis", "Guard on node-redis", Language::Node, Kind::GuardClient),
+    contender("plain-ioredis", "plain ioredis", Language::Node, Kind::Unprotected),
+    contender("plain-node-redis", "plain node-redis", Language::Node, Kind::Unprotected),
+    contender("bentocache", "bentocache", Language::Node, Kind::PerProcess),
+    contender("cache-manager", "cache-manager", Language::Node, Kind::PerProcess),
 ];
 
 impl Contender {
@@ -106,7 +115,9 @@ impl Contender {
 
     /// Whether this is a peer that `ours` is judged against.
     pub fn rivals(&self, ours: &Self) -> bool {
-        let is_comparable = if ours.is_package() {
+        // No peer in Node locks across processes, so those that poll in other languages stand in.
+        let stands_in = ours.language == Language::Node && self.kind == Kind::Polls;
+        let is_comparable = if ours.is_package() && !stands_in {
             self.language == ours.language
         } else {
             self.is_compiled()
@@ -123,6 +134,7 @@ impl Contender {
             Language::PythonThreads | Language::PythonAsyncio => {
                 Command::new(in_repository("bench/python/.venv/bin/python"))
             }
+            Language::Node => Command::new("node"),
         };
         match self.language {
             Language::Rust => command.arg("--worker"),
@@ -133,6 +145,7 @@ impl Contender {
             Language::PythonThreads | Language::PythonAsyncio => {
                 command.arg(in_repository("bench/python/worker.py"))
             }
+            Language::Node => command.arg(in_repository("bench/node/worker.js")),
         };
         command.args([self.id, &port.to_string()]);
         command

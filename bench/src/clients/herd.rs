@@ -55,10 +55,10 @@ pub fn herd(bench: &mut Bench, report: &mut Report) {
         !matches!(contender.kind, Kind::Unprotected | Kind::GuardLocal)
             && contender.id != "rockscache-strong"
     });
-    // Opens connections, and lets each JVM compile this path.
+    // Opens connections, and lets each JIT compile this path.
     for team in &mut teams {
-        let java = team.contender.language == Language::Java;
-        for _ in 0..if java { size.pick(1, 10) } else { 1 } {
+        let jit = matches!(team.contender.language, Language::Java | Language::Node);
+        for _ in 0..if jit { size.pick(1, 10) } else { 1 } {
             stampede(team, READERS, 0);
         }
     }
@@ -114,7 +114,11 @@ pub fn herd(bench: &mut Bench, report: &mut Report) {
 /// How many times sooner than the best peer of each kind a contender should answer.
 fn targets(readers: usize, ours: &Contender) -> &'static [(Kind, f64)] {
     match (readers, ours.id) {
-        (READERS, _) if ours.is_package() => &[(Kind::Polls, 10.0), (Kind::Notified, 1.0)],
+        (READERS, _) if ours.is_package() => &[
+            (Kind::Polls, 10.0),
+            (Kind::Notified, 1.0),
+            (Kind::PerProcess, 1.0),
+        ],
         (READERS, _) if ours.is_guard() => &[(Kind::Polls, 10.0), (Kind::Notified, 2.0)],
         (MULTITUDE, "guard-client") => &[(Kind::Notified, 3.0)],
         (MULTITUDE, "guard-starter") => &[(Kind::Polls, 2.0)],
@@ -133,10 +137,10 @@ fn judge(readers: usize, p99s: &[(&Contender, f64)], report: &mut Report) {
             let what = format!(
                 "p99 from fill to answer, {} readers, best {} peer ÷ {}",
                 show(readers as f64),
-                if kind == Kind::Polls {
-                    "polling"
-                } else {
-                    "notified"
+                match kind {
+                    Kind::Polls => "polling",
+                    Kind::PerProcess => "per-process",
+                    _ => "notified",
                 },
                 ours.name
             );

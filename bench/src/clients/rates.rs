@@ -64,6 +64,18 @@ const PAIRS: &[Pair] = &[
         batches: None,
         misses: None,
     },
+    Pair {
+        ids: ["guard-ioredis", "plain-ioredis"],
+        hits: 0.85,
+        batches: None,
+        misses: None,
+    },
+    Pair {
+        ids: ["guard-node-redis", "plain-node-redis"],
+        hits: 0.85,
+        batches: None,
+        misses: None,
+    },
 ];
 
 #[derive(Clone, Copy)]
@@ -204,7 +216,7 @@ fn against_peers(teams: &[&mut Team], hits: &[Vec<Option<Sample>>], report: &mut
     let is_baseline = |id| PAIRS.iter().any(|pair| pair.ids[1] == id);
     for (ours, our_rates) in all().filter(|(who, _)| who.is_package()) {
         for (peer, rates) in all().filter(|(peer, _)| peer.rivals(ours)) {
-            if !is_baseline(peer.id) && !peer.has_local_tier() {
+            if peer.language == ours.language && !is_baseline(peer.id) && !peer.has_local_tier() {
                 let ratio = median(our_rates.iter().zip(rates).map(|(a, b)| a / b));
                 let what = format!("Hits, {} ÷ {}", ours.name, peer.name);
                 report.at_least(&what, ratio, 1.0, "×");

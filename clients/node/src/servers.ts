@@ -75,6 +75,7 @@ export class Servers extends EventEmitter {
   #tick() {
     if (this.driver.isClosed()) return this.stop();
     const all = this.all();
+    const isInDoubt = this.#known.size > all.length || all.some((primary) => primary.down || this.#busy.has(primary));
     for (const primary of this.#known.values()) {
       const isListed = all.includes(primary);
       if (primary.down || !isListed) this.emit("gone", primary);
@@ -82,7 +83,7 @@ export class Servers extends EventEmitter {
       if (isListed) this.#once(primary, () => this.#probe(primary));
       else this.#known.delete(primary.name);
     }
-    if (all.some((primary) => primary.down || primary.isLate)) this.#once("survey", () => this.survey());
+    if (isInDoubt) this.#once("survey", () => this.survey());
     if (this.driver.missesFailovers && ++this.#ticks % 2) this.#once("scout", () => this.#scout(all[0]));
     this.emit("tick");
   }

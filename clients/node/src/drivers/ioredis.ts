@@ -9,6 +9,16 @@ function requestClassOf(client: Redis | Cluster): typeof Request {
   return Object.create(client, { options: { value: {} }, sendCommand }).call("ping");
 }
 
+/** The commands of one turn of the event loop leave in one write, where ioredis would make a system call for each. */
+function corked(redis: Redis): Redis {
+  const { stream } = redis;
+  if (stream?.writableCorked === 0) {
+    stream.cork();
+    process.nextTick(() => stream.uncork());
+  }
+  return redis;
+}
+
 export function ioredis(client: Redis | Cluster, timeout: number): Driver {
   class Untimed extends requestClassOf(client) {
     // A commandTimeout would drop a late reply, and with it a lease that must be released.
@@ -45,7 +55,7 @@ export function ioredis(client: Redis | Cluster, timeout: number): Driver {
       missesFailovers: Boolean(redis.options.sentinels),
       primaries: () => [""],
       primaryOf: () => "",
-      send: (command, _, asBytes) => send(redis, request(command, asBytes)),
+      send: (command, _, asBytes) => send(corked(redis), request(command, asBytes)),
       sendTo: (_, command) => send(redis, request(command)),
       connect: () => connect(redis),
       // It asks the Sentinels whenever it connects.
