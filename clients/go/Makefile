@@ -18,6 +18,7 @@ unit: tools ## What is particular to Go, and that the package installs elsewhere
 conformance: tools $(GUARD_CONFORMANCE) ## ARGS="outage" picks scenarios
 	$(race) go build -race -o target/adapter ./internal/adapter
 	$(GUARD_CONFORMANCE) --jobs 6 $(ARGS) -- target/adapter
+	$(if $(ARGS),,$(GUARD_CONFORMANCE) --jobs 6 --topology sentinel --skip most_of_a_minute -- target/adapter --sentinel-replica-reads)
 
 lint: tools
 	test -z "$$(gofmt -l . | tee -a /dev/stderr)"

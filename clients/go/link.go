@@ -2,7 +2,9 @@ package guard
 
 import (
 	"context"
+	"errors"
 	"net"
+	"os"
 	"sync/atomic"
 	"time"
 
@@ -37,7 +39,13 @@ type patientConn struct {
 
 func (c *patientConn) Read(p []byte) (int, error) {
 	_ = c.SetReadDeadline(time.Now().Add(c.patience)) // if this fails, so does the read
-	return c.Conn.Read(p)
+	n, err := c.Conn.Read(p)
+	if n == 0 && errors.Is(err, os.ErrDeadlineExceeded) {
+		// It may be this process that stood still, with the reply waiting.
+		_ = c.SetReadDeadline(time.Now().Add(c.patience / 20))
+		return c.Conn.Read(p)
+	}
+	return n, err
 }
 
 func (c *patientConn) Write(p []byte) (written int, err error) {

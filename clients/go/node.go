@@ -85,20 +85,25 @@ func (n *node) trouble() error {
 	return ErrClosed
 }
 
-// serve runs a lane. The first one also looks for the end of an outage.
+// serve runs a lane. The first one also looks for the end of an outage. The others take work only
+// once they are connected, so that their dials are never taken for one.
 func (n *node) serve(first bool) {
 	var l *link
 	ticker := time.NewTicker(tick)
 	defer func() { ticker.Stop(); l.close() }()
 	for alive := true; alive; {
+		if !first && l == nil {
+			if alive = sleep(n.life, tick); alive && n.isUp() {
+				l, _ = n.connect(slowDial)
+			}
+			continue
+		}
 		select {
 		case <-n.work:
 		case <-n.life.Done():
 			alive = false
 		case <-ticker.C:
-			if first || l != nil {
-				_ = n.use(&l, n.probe)
-			}
+			_ = n.use(&l, n.probe)
 		}
 		n.mu.Lock()
 		jobs, err := n.queue, n.trouble()
