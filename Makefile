@@ -56,8 +56,8 @@ test-servers: module ## Run the integration tests on every supported server
 test-clients: module ## Run the clients' tests, on real PostgreSQL and MySQL
 	cargo build --locked --package guard-conformance
 	$(with_server) scripts/with-databases cargo test --locked --workspace --test databases -- --ignored
-	$(with_server) $(MAKE) -C clients/recipes test
 	$(with_server) $(MAKE) -C clients/node test
+	$(with_server) $(MAKE) -C clients/shell test
 	$(with_server) scripts/with-databases $(MAKE) -C clients/spring test
 	$(with_server) scripts/with-databases $(MAKE) -C clients/python test
 	$(with_server) $(MAKE) -C clients/go test
@@ -88,8 +88,8 @@ lint: ## Check the Rust code and the scripts
 	shellcheck -x scripts/* .ci/run guardctl/dist.sh tests/data/write-format
 
 lint-clients: ## Check the code in other languages
-	$(MAKE) -C clients/recipes lint
 	$(MAKE) -C clients/node lint
+	$(MAKE) -C clients/shell lint
 	$(MAKE) -C clients/spring lint
 	$(MAKE) -C clients/python lint
 	$(MAKE) -C clients/go lint

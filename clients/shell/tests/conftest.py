@@ -1,4 +1,4 @@
-"""A real server, an HTTP origin that the test scripts, and a driver process per recipe.
+"""A real server, an HTTP origin that the test scripts, and processes that run the recipe.
 
 A driver takes the server's port and the origin's URL. For each key on its standard input it starts
 a concurrent get-or-load, and prints `KEY value HEX`, `KEY null`, `KEY failed` (its own load did)
@@ -15,9 +15,9 @@ from pathlib import Path
 import pytest
 import redis
 
-from harness import RECIPES, Driver, Origin, wait_until
+from harness import RECIPE, Driver, Origin, wait_until
 
-REPO = RECIPES.parent.parent
+REPO = RECIPE.parent.parent
 
 
 @pytest.fixture(scope="session")
@@ -60,14 +60,13 @@ def origin() -> Iterator[Origin]:
 
 
 @pytest.fixture
-def start(cache: redis.Redis, origin: Origin, server: Path) -> Iterator[Callable[..., Driver]]:
+def start(cache: redis.Redis, origin: Origin, server: Path) -> Iterator[Callable[[], Driver]]:
     port = str(cache.get_connection_kwargs()["port"])
     cli = str(server.with_name(server.name.replace("server", "cli")))
     drivers: list[Driver] = []
 
-    def start(language: str, *args: str) -> Driver:
-        extra = [cli] if language == "shell" else args
-        drivers.append(Driver(language, port, origin.url, *extra))
+    def start() -> Driver:
+        drivers.append(Driver(port, origin.url, cli))
         return drivers[-1]
 
     yield start

@@ -4,10 +4,9 @@ from typing import Any
 import pytest
 from redis import Redis
 
-from harness import COMMANDS, Driver, Origin, value, wait_until
+from harness import Driver, Origin, value, wait_until
 
-Start = Callable[..., Driver]
-each_recipe = pytest.mark.parametrize("language", COMMANDS)
+Start = Callable[[], Driver]
 
 
 def held_back(cache: Redis) -> int:
@@ -16,13 +15,11 @@ def held_back(cache: Redis) -> int:
     return int(info["guard_waiters"] + info["guard_retry_loading"])
 
 
-def test_four_languages_on_small_pools_load_ten_cold_keys_once_each(
-    start: Start, origin: Origin
-) -> None:
+def test_three_processes_load_ten_cold_keys_once_each(start: Start, origin: Origin) -> None:
     keys = [f"k{n}" for n in range(10)]
     origin.rows = {key: f"row of {key}" for key in keys}
     origin.held = set(keys)
-    callers = {start(language): keys * (2 if language == "shell" else 10) for language in COMMANDS}
+    callers = {start(): keys for _ in range(3)}
     for driver, asked in callers.items():
         driver.ask(*asked)
     # No load ends until all ten run, so a caller stuck behind a waiter would fail the test.
@@ -33,12 +30,11 @@ def test_four_languages_on_small_pools_load_ten_cold_keys_once_each(
     assert sorted(origin.loads) == keys
 
 
-@each_recipe
 def test_callers_piled_on_a_hung_key_stall_no_other_read(
-    language: str, start: Start, origin: Origin, cache: Redis
+    start: Start, origin: Origin, cache: Redis
 ) -> None:
     origin.rows, origin.held = {"hung": "late", "other": "prompt"}, {"hung"}
-    driver = start(language)
+    driver = start()
     driver.ask(*["hung"] * 12)
     wait_until(lambda: held_back(cache) >= 11)
     assert driver.read("other") == value("prompt")
@@ -47,30 +43,27 @@ def test_callers_piled_on_a_hung_key_stall_no_other_read(
     assert sorted(origin.loads) == ["hung", "other"]
 
 
-@each_recipe
 @pytest.mark.parametrize("row", ["null", '-x "é" \\n $(id) %s 雪\n\n', "."])
 def test_a_value_comes_back_unchanged_from_the_load_and_from_the_cache(
-    language: str, row: str, start: Start, origin: Origin
+    row: str, start: Start, origin: Origin
 ) -> None:
     origin.rows["k"] = row
-    driver = start(language)
+    driver = start()
     assert [driver.read("k"), driver.read("k")] == [value(row)] * 2
     assert origin.loads == ["k"]
 
 
-@each_recipe
-def test_an_absent_row_is_loaded_once(language: str, start: Start, origin: Origin) -> None:
-    driver = start(language)
+def test_an_absent_row_is_loaded_once(start: Start, origin: Origin) -> None:
+    driver = start()
     assert [driver.read("k"), driver.read("k")] == ["null"] * 2
     assert origin.loads == ["k"]
 
 
-@each_recipe
 def test_a_failed_load_turns_its_waiters_away_and_stores_nothing(
-    language: str, start: Start, origin: Origin, cache: Redis
+    start: Start, origin: Origin, cache: Redis
 ) -> None:
     origin.failing, origin.held = True, {"k"}
-    driver = start(language)
+    driver = start()
     driver.ask("k", "k", "k")
     wait_until(lambda: held_back(cache) >= 2)
     origin.held = set()
@@ -79,13 +72,12 @@ def test_a_failed_load_turns_its_waiters_away_and_stores_nothing(
     assert origin.loads == ["k"]
 
 
-@each_recipe
 @pytest.mark.parametrize("old", ["old", ""], ids=["value", "null"])
 def test_a_load_overtaken_by_an_invalidation_is_not_stored(
-    language: str, old: str, start: Start, origin: Origin, cache: Redis
+    old: str, start: Start, origin: Origin, cache: Redis
 ) -> None:
     origin.rows, origin.held = {"k": old}, {"k"}
-    driver = start(language)
+    driver = start()
     driver.ask("k")
     wait_until(lambda: origin.loads)
     origin.rows["k"] = "new"
@@ -95,44 +87,23 @@ def test_a_load_overtaken_by_an_invalidation_is_not_stored(
     assert driver.read("k") == value("new")
 
 
-@each_recipe
 def test_a_stale_value_is_served_while_one_refresh_runs(
-    language: str, start: Start, origin: Origin, cache: Redis
+    start: Start, origin: Origin, cache: Redis
 ) -> None:
     cache.execute_command("GUARD.SETJ", "k", "old", "STALE", "1h")
     cache.execute_command("GUARD.SOFTDEL", "k")
     origin.rows, origin.held = {"k": "new"}, {"k"}
-    driver = start(language)
+    driver = start()
     assert [driver.read("k"), driver.read("k")] == [value("old")] * 2
     origin.held = set()
     wait_until(lambda: driver.read("k") == value("new"))
     assert origin.loads == ["k"]
 
 
-@each_recipe
 def test_a_fill_refused_for_memory_still_returns_the_row(
-    language: str, start: Start, origin: Origin, cache: Redis
+    start: Start, origin: Origin, cache: Redis
 ) -> None:
     origin.rows["k"] = "row"
     cache.config_set("maxmemory", "1")
-    assert start(language).read("k") == value("row")
+    assert start().read("k") == value("row")
     assert cache.execute_command("GUARD.PEEK", "k") == [b"miss"]
-
-
-@pytest.mark.parametrize("language", ["python", "node", "go"])
-def test_a_killed_holder_is_replaced_before_its_hold_ends(
-    language: str, start: Start, origin: Origin
-) -> None:
-    origin.rows, origin.held = {"k": "row"}, {"k"}
-    holder = start(language)
-    holder.ask("k")
-    wait_until(lambda: origin.loads)
-    holder.kill()
-    origin.held = set()
-    assert start(language).read("k") == value("row")
-
-
-def test_the_node_recipe_honours_key_prefix(start: Start, origin: Origin, cache: Redis) -> None:
-    origin.rows["k"] = "row"
-    assert start("node", "app:").read("k") == value("row")
-    assert cache.keys() == [b"app:k"]

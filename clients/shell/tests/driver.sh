@@ -1,8 +1,8 @@
 #!/usr/bin/env bash
-# Runs the recipe for the tests; tests/conftest.py describes the protocol.
+# Runs the recipe for the tests; conftest.py describes the protocol.
 set -uo pipefail
 # shellcheck source=guard.sh
-source "$(dirname "$0")/guard.sh"
+source "$(dirname "$0")/../guard.sh"
 
 port=$1 origin=$2 cli=$3
 GUARD_TIMEOUT=60

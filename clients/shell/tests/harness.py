@@ -5,21 +5,14 @@ import os
 import queue
 import signal
 import subprocess
-import sys
 import threading
 import time
 from collections.abc import Callable
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 
-RECIPES = Path(__file__).resolve().parent.parent
+RECIPE = Path(__file__).resolve().parent.parent
 PATIENCE = 60
-COMMANDS = {
-    "python": [sys.executable, "python/driver.py"],
-    "node": ["node", "node/driver.js"],
-    "go": ["target/go-driver"],
-    "shell": ["shell/driver.sh"],
-}
 
 
 def wait_until(condition: Callable[[], object]) -> None:
@@ -63,10 +56,10 @@ class _Load(BaseHTTPRequestHandler):
 
 
 class Driver:
-    def __init__(self, language: str, *args: str) -> None:
+    def __init__(self, *args: str) -> None:
         self._process = subprocess.Popen(
-            [*COMMANDS[language], *args],
-            cwd=RECIPES,
+            ["tests/driver.sh", *args],
+            cwd=RECIPE,
             env={**os.environ, "no_proxy": "127.0.0.1"},
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
