@@ -58,7 +58,13 @@ pub struct Args {
     cert: Option<PathBuf>,
 
     /// The client certificate's private key
-    #[arg(long, global = true, value_name = "PEM", requires = "cert")]
+    #[arg(
+        long,
+        alias = "cert-key",
+        global = true,
+        value_name = "PEM",
+        requires = "cert"
+    )]
     key: Option<PathBuf>,
 
     /// How long to wait for a node's reply
@@ -142,6 +148,10 @@ impl Fleet {
 
     pub fn timeout(&self) -> Duration {
         self.args.timeout
+    }
+
+    pub fn nodes(&self) -> &[Node] {
+        &self.nodes
     }
 
     pub fn size(&self) -> usize {

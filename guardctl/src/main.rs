@@ -8,6 +8,7 @@ mod doctor;
 mod exit;
 mod exporter;
 mod fleet;
+mod follow;
 mod gate;
 mod output;
 mod policy;
@@ -56,6 +57,8 @@ enum Command {
     Warm(Box<warm::Args>),
     /// Invalidate entries by tag or by prefix, on every primary
     Purge(purge::Args),
+    /// Invalidate entries as their rows change, by reading the database's log
+    Follow(Box<follow::Args>),
     /// Set or show policies, on every node
     #[command(subcommand)]
     Policy(policy::Command),
@@ -74,6 +77,7 @@ impl Cli {
             Command::Gate(command) => command.run(fleet, output, stop).await,
             Command::Warm(args) => stop.or_fail(args.run(fleet, output)).await,
             Command::Purge(args) => stop.or_fail(args.run(fleet, output)).await,
+            Command::Follow(args) => args.run(fleet, output, stop).await,
             Command::Policy(command) => stop.or_fail(command.run(fleet, output)).await,
             Command::Top(args) => stop.or_succeed(args.run(fleet, output)).await,
             Command::Doctor(args) => stop.or_fail(args.run(fleet, output)).await,
@@ -92,6 +96,8 @@ fn main() -> ExitCode {
         }
         Err(help) => help.exit(),
     };
+    // The drivers link two providers between them, and rustls will not choose.
+    let _ = rustls::crypto::aws_lc_rs::default_provider().install_default();
     let output = Output { json: cli.json };
     let runtime = tokio::runtime::Builder::new_current_thread()
         .enable_all()

@@ -70,6 +70,13 @@ pub fn is_printable(c: char) -> bool {
     c == ' ' || c.is_ascii_graphic() || !HIDDEN.is_match(c.encode_utf8(&mut [0; 4]))
 }
 
+/// Text that cannot drive a terminal.
+pub fn printable(text: &str) -> String {
+    let mut shown = String::new();
+    push_printable(&mut shown, text);
+    shown
+}
+
 fn push_printable(shown: &mut String, text: &str) {
     for c in text.chars() {
         if is_printable(c) {

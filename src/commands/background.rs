@@ -105,6 +105,7 @@ impl Guard {
     fn reset(&mut self) {
         let now = self.now();
         self.engine.reset(OpenReason::Role, now);
+        self.follower_records.reset();
         self.distrust_slots(true);
     }
 

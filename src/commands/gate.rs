@@ -107,7 +107,7 @@ fn prepare_change<'a>(
 /// Opens the gates that time or a moving slot has made unfit, and returns the time.
 fn bring_up_to_date(guard: &mut Guard, server: &Server) -> Now {
     let now = guard.now();
-    guard.confirm_slots(server);
+    guard.recall_followers(server);
     guard.engine.gates.expire(now.steady);
     now
 }

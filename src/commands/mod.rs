@@ -4,6 +4,7 @@
 mod background;
 mod cluster;
 mod disk;
+mod followers;
 mod gate;
 mod home;
 mod inbox;
@@ -40,6 +41,7 @@ pub struct Guard {
     waiting: Waiting,
     listeners: Listeners,
     purging: Box<Purging>,
+    follower_records: followers::Records,
     restart: Box<Restart>,
     alarm: Option<Alarm>,
     /// `None` outside a cluster.
@@ -100,6 +102,7 @@ impl Module for Guard {
             waiting: Waiting::default(),
             listeners: Listeners::default(),
             purging: Box::new(Purging::new(server)),
+            follower_records: followers::Records::default(),
             restart: Box::default(),
             alarm: None,
             cluster: server.flags().is_cluster().then(Box::default),
@@ -181,6 +184,7 @@ impl Module for Guard {
         if let Some(mut guard) = GUARD.lock() {
             guard.steady = None;
             guard.engine.reset(OpenReason::Fault, clocks());
+            guard.follower_records.reset();
             guard.begin_survey();
             guard.waiting.dismiss_all();
             guard.listeners.wake_all();

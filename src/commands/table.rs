@@ -2,7 +2,7 @@
 
 use std::ffi::CStr;
 
-use super::{Run, gate, inbox, inspect, policy, purges, read, usage, write};
+use super::{Run, followers, gate, inbox, inspect, policy, purges, read, usage, write};
 use crate::host::{
     Command, Keys, Param,
     ParamKind::{self, Block, Flag, Integer, Key, Number, OneOf, Text},
@@ -108,6 +108,22 @@ pub const COMMANDS: &[Command<Run>] = &[
         "Lists these subcommands.",
         &[]),
 
+    subcommand("guard.follow", "claim", followers::claim, FOLLOWING,
+        "Makes this connection the follower of that name, and returns its position.",
+        &[NAME, Param { optional: true, repeats: true, ..PREFIX }]),
+    subcommand("guard.follow", "mark", followers::mark, FOLLOWING,
+        "Stores a follower's position and delay, if this connection still holds its name.",
+        &[NAME, option("POSITION", "position", Text), duration("DELAY")]),
+    subcommand("guard.follow", "drop", followers::drop, FOLLOWING,
+        "Forgets a follower that has stopped.",
+        &[NAME]),
+    subcommand("guard.follow", "info", followers::info, LOOKING,
+        "Describes the followers of this database.",
+        &[]),
+    subcommand("guard.follow", "help", |_, server, _| usage::help(server, "guard.follow"), LOOKING,
+        "Lists these subcommands.",
+        &[]),
+
     command("guard.explain", inspect::explain, READING, Keys::First(Keys::READ),
         "Describes a key: its state, deadlines, lease, waiters, policy and gate verdict.",
         &[KEY]),
@@ -130,6 +146,7 @@ const WRITING: Class = (c"write fast", c"write string fast");
 const DELETING: Class = (c"write", c"write keyspace slow");
 const PURGING: Class = (c"write deny-script", c"write keyspace slow");
 const ADMIN: Class = (c"admin deny-script allow-stale", c"admin dangerous slow");
+const FOLLOWING: Class = (c"write admin deny-script", ADMIN.1);
 const LOOKING: Class = (c"allow-stale", c"read slow");
 
 const KEY: Param = required("key", Key);

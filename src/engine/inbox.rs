@@ -111,6 +111,7 @@ impl Engine {
 
     pub fn swap_databases(&mut self, first: u32, second: u32) {
         self.gates.swap_databases(first, second);
+        self.followers.swap_databases(first, second);
         if first != second {
             let swapped = |db| super::ids::swapped(db, first, second);
             self.purges.swap_databases(swapped, &self.serials);

@@ -64,7 +64,10 @@ impl Engine {
             lease_left: progress.lease_left,
             backoff_left: progress.backoff_left,
             waiters: progress.waiters,
-            gate: self.gates.verdict(key, fingerprint, now.steady),
+            gate: match self.gates.verdict(key, fingerprint, now.steady) {
+                Verdict::Reject if self.followers.may_have_missed(key, now.steady) => Verdict::Open,
+                verdict => verdict,
+            },
             policy: self.policies[policy].prefix(),
             id_matches: self.policies.judge(policy, key.name, now.steady),
             breaker: self.policies[policy].breaker_state(),

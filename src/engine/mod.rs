@@ -10,6 +10,7 @@
 //! | `markers` | the NULL markers, oldest first |
 //! | [`purges`] | the purges that are recent or not yet swept, and the keys of each tag |
 //! | [`gates`] | the Bloom filters of ids that exist |
+//! | [`followers`] | how far each follower of a database's log has come |
 //! | `lag`, [`slots`] | when keys were last written, and for which keys that can be known |
 //!
 //! The caller also owes it a timer: after any call that takes a [`Now`], ask [`Engine::next_tick`].
@@ -17,6 +18,8 @@
 pub mod answer;
 pub mod entry;
 mod flights;
+mod follow;
+pub mod followers;
 pub mod gates;
 pub mod ids;
 pub mod inbox;
@@ -41,6 +44,7 @@ use self::{
     answer::{Delivery, Ticket, Token},
     entry::Keyspace,
     flights::{Context, Flights},
+    followers::Followers,
     gates::{GateError, Gates, MemoryLimit, filter::Shape, gate::OpenReason},
     ids::{Fingerprinter, Serials},
     lag::RecentWrites,
@@ -62,6 +66,7 @@ const MARKERS_PER_TICK: usize = 800;
 const SCRAP_PER_TICK: usize = 8000;
 
 pub struct Engine {
+    pub followers: Followers,
     pub gates: Gates,
     pub limits: Limits,
     flights: Flights,
@@ -83,6 +88,7 @@ impl Engine {
         let mut rng = SmallRng::seed_from_u64(seed);
         let fingerprinter = Fingerprinter { seed: rng.random() };
         Self {
+            followers: Followers::default(),
             gates: Gates::new(memory_limit, fingerprinter),
             limits: Limits::default(),
             flights: Flights::default(),
@@ -171,6 +177,7 @@ impl Engine {
     pub fn disconnect(&mut self, client: ClientId, now: Now) {
         let (flights, cx) = &mut self.flights(now);
         flights.disconnect(cx, client);
+        self.followers.disconnect(client);
     }
 
     /// The server has dropped a key for want of memory.
@@ -188,6 +195,7 @@ impl Engine {
         self.policies.forget_loads(&mut self.scrap);
         self.markers.forget_all(&mut self.scrap);
         self.gates.open(reason, |_, _| true);
+        self.followers = Followers::default();
         self.recent.forget(now.steady);
     }
 

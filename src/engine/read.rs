@@ -86,7 +86,11 @@ impl Engine {
                 if let Some(refusal) = self.match_refusal(policy, key, now) {
                     return self.say(policy, reader().on_primary.then_some(refusal));
                 }
-                match self.gates.screen(key, fingerprint, now.steady) {
+                let screened = match self.followers.may_have_missed(key, now.steady) {
+                    true => Ok(()),
+                    false => self.gates.screen(key, fingerprint, now.steady),
+                };
+                match screened {
                     Ok(()) => (Purpose::Miss, None),
                     Err(None) => return self.say(policy, Some(REJECTED)),
                     Err(picked) => {

@@ -54,6 +54,11 @@ impl SlotSet {
         self.0.iter().map(|word| word.count_ones() as usize).sum()
     }
 
+    /// The same on every node and in every release.
+    pub fn digest(&self) -> u64 {
+        xxhash_rust::xxh3::xxh3_64(self.0.map(u64::to_le_bytes).as_flattened())
+    }
+
     pub fn covers(&self, other: &Self) -> bool {
         (self.0.iter().zip(other.0)).all(|(ours, theirs)| theirs & !ours == 0)
     }

@@ -2,6 +2,7 @@
 
 pub mod config;
 pub mod directive;
+pub mod follow;
 pub mod mistakes;
 pub mod options;
 pub mod pattern;

@@ -3,7 +3,7 @@
 use crate::support::*;
 
 /// Each command with its options or other arguments, as `COMMAND DOCS` must hint at them.
-const SYNTAX: [(&str, &str); 26] = [
+const SYNTAX: [(&str, &str); 30] = [
     ("get", "key WAIT INBOX HOLD BIND BARE WITHTTL DEPTH"),
     (
         "mget",
@@ -36,6 +36,10 @@ const SYNTAX: [(&str, &str); 26] = [
     ("gate|abort", "prefix build"),
     ("gate|drop", "prefix"),
     ("gate|info", "prefix"),
+    ("follow|claim", "name prefix"),
+    ("follow|mark", "name POSITION DELAY"),
+    ("follow|drop", "name"),
+    ("follow|info", ""),
 ];
 
 fn has(list: &Reply, word: &str) -> bool {

@@ -75,8 +75,13 @@ impl Node {
             .find(|key| self.owns(key.as_bytes()))
     }
 
-    /// A primary with no slots may be importing its first.
-    pub(crate) fn may_hold_entries(&self) -> bool {
+    /// Whether it is a node of a Cluster.
+    pub fn is_clustered(&self) -> bool {
+        self.clustered
+    }
+
+    /// Whether invalidations must reach it. A primary with no slots may be importing its first.
+    pub fn may_hold_entries(&self) -> bool {
         self.primary && !(self.failed && self.slots.is_empty())
     }
 

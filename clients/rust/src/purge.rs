@@ -95,7 +95,8 @@ impl Purge {
         Ok(primaries.into_iter().zip(outcomes).collect())
     }
 
-    pub(crate) fn commands(&self) -> Vec<Cmd> {
+    /// For an operator's tool: what to send to each primary.
+    pub fn commands(&self) -> Vec<Cmd> {
         let purge = |what: &str| cmd("GUARD.PURGE").arg(what).take();
         let mut commands = match &self.scope {
             Scope::Tags(tags) => (tags.chunks(MAX_TAGS_IN_PURGE))

@@ -42,6 +42,10 @@ impl Cluster {
         self.layout.serves(slot_of(key))
     }
 
+    pub fn owned(&self) -> &SlotSet {
+        &self.layout.owned
+    }
+
     pub fn is_replica(&self) -> bool {
         self.layout.is_replica
     }

@@ -84,7 +84,7 @@ impl Guard {
                 Some(load) => load.records.push(place),
                 None => self.meet_record(server, place),
             }
-        } else if server.is_as_long_as(name, HEADER_LEN) {
+        } else if !self.follower_records.meet(key) && server.is_as_long_as(name, HEADER_LEN) {
             self.meet_entry(server, name, key, event);
         }
     }

@@ -40,10 +40,7 @@ pub fn prefix(guard: &mut Guard, server: &mut Server, args: &[Arg]) -> Result<()
         purge::is_soft(&args[1..])?,
     );
     check_context(server)?;
-    if !may_delete_under(server, prefix) {
-        let prefix = Quoted(prefix);
-        return Err(refusal(format_args!("every key that starts with {prefix}")));
-    }
+    require_prefix(server, prefix)?;
     run(guard, server, Scope::Prefix(prefix.into()), is_soft)
 }
 
@@ -81,6 +78,14 @@ fn check_context(server: &Server) -> Result<()> {
     }
 }
 
+pub fn require_prefix(server: &Server, prefix: &[u8]) -> Result<()> {
+    if may_delete_under(server, prefix) {
+        return Ok(());
+    }
+    let prefix = Quoted(prefix);
+    Err(refusal(format_args!("every key that starts with {prefix}")))
+}
+
 /// Most servers can only be asked about one key. A pattern that lets the prefix go on with any
 /// byte, and with text that nobody could foresee, ends in `*`.
 fn may_delete_under(server: &Server, prefix: &[u8]) -> bool {
@@ -93,5 +98,5 @@ fn may_delete_under(server: &Server, prefix: &[u8]) -> bool {
 }
 
 fn refusal(what: std::fmt::Arguments) -> Error {
-    Error(format!("NOPERM this purge needs write access to {what}"))
+    Error(format!("NOPERM this needs write access to {what}"))
 }

@@ -7,7 +7,7 @@ mod pace;
 mod records;
 mod sweep;
 
-pub use self::command::{prefix, tagged, tags};
+pub use self::command::{prefix, require_prefix, tagged, tags};
 use self::{arrivals::Load, records::Records, sweep::Sweep};
 use super::{Guard, cluster::Cluster};
 use crate::{engine::Engine, host::Server};

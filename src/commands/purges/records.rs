@@ -91,6 +91,10 @@ impl Default for Records {
 }
 
 impl Records {
+    pub fn home(&self) -> Option<u32> {
+        self.home
+    }
+
     pub fn has(&self, id: PurgeId) -> bool {
         self.written.contains_key(&id)
     }

@@ -1,0 +1,118 @@
+//! Spells the rows of one table or partition of the log.
+
+use pg_walstream::{ColumnInfo, TupleData};
+
+use super::catalog::Catalog;
+use crate::follow::batch::Batch;
+use crate::follow::origin::Job;
+use crate::follow::rules::{Cell, Table};
+
+pub struct Relation<'a> {
+    columns: Vec<ColumnInfo>,
+    /// Each table of the rules that it belongs to, and where that one's columns are.
+    tables: Vec<(&'a Table, Vec<Option<Source>>)>,
+}
+
+#[derive(Clone, Copy)]
+struct Source {
+    index: usize,
+    /// Whether it is in the replica identity. Old rows have no other columns.
+    is_key: bool,
+    is_binary: bool,
+}
+
+impl<'a> Relation<'a> {
+    pub fn new(columns: Vec<ColumnInfo>) -> Self {
+        let tables = Vec::new();
+        Self { columns, tables }
+    }
+
+    pub fn bind(&mut self, oid: u32, job: &'a Job, catalog: &Catalog) {
+        self.tables.clear();
+        for (table, family) in job.rules.tables.iter().zip(&catalog.0) {
+            if family.members.iter().all(|member| member.oid != oid) {
+                continue;
+            }
+            let sources = family
+                .bind(table, job.accepts_binary)
+                .into_iter()
+                .map(|column| {
+                    let column = column.ok()?;
+                    let index = self.columns.iter().position(|it| *it.name == column.name)?;
+                    let (is_key, is_binary) = (self.columns[index].is_key(), column.is_binary());
+                    Some(Source {
+                        index,
+                        is_key,
+                        is_binary,
+                    })
+                });
+            self.tables.push((table, sources.collect()));
+        }
+    }
+
+    pub fn is_followed(&self) -> bool {
+        !self.tables.is_empty()
+    }
+
+    pub fn insert(&self, new: &TupleData, batch: &mut Batch) {
+        for (table, sources) in &self.tables {
+            batch.change(table, None, Some(&row(sources, |it| cell(new, it))));
+        }
+    }
+
+    /// The log leaves the old row out if its identity has not changed.
+    pub fn update(&self, old: Option<&TupleData>, new: &TupleData, batch: &mut Batch) {
+        for (table, sources) in &self.tables {
+            let before = |source: Source| old_cell(old.unwrap_or(new), source);
+            // It also leaves out a large value that has not changed.
+            let after = |source: Source| match new.get_column(source.index) {
+                Some(column) if column.is_unchanged() => before(source),
+                _ => cell(new, source),
+            };
+            batch.change(
+                table,
+                Some(&row(sources, before)),
+                Some(&row(sources, after)),
+            );
+        }
+    }
+
+    pub fn delete(&self, old: &TupleData, batch: &mut Batch) {
+        for (table, sources) in &self.tables {
+            batch.change(table, Some(&row(sources, |it| old_cell(old, it))), None);
+        }
+    }
+
+    pub fn truncate(&self, batch: &mut Batch) {
+        for (table, _) in &self.tables {
+            batch.purge(table, format_args!("{table} was truncated"));
+        }
+    }
+}
+
+fn row<'t>(sources: &[Option<Source>], read: impl Fn(Source) -> Cell<'t>) -> Vec<Cell<'t>> {
+    let cells = sources
+        .iter()
+        .map(|source| source.map_or(Cell::Unknown, &read));
+    cells.collect()
+}
+
+fn old_cell(tuple: &TupleData, source: Source) -> Cell<'_> {
+    match source.is_key {
+        true => cell(tuple, source),
+        false => Cell::Unknown,
+    }
+}
+
+fn cell(tuple: &TupleData, source: Source) -> Cell<'_> {
+    match tuple.get_column(source.index) {
+        Some(column) if column.is_null() => Cell::Null,
+        Some(column) if column.is_text() && source.is_binary => {
+            let digits = column.as_bytes().strip_prefix(br"\x");
+            let bytes = digits.and_then(|digits| hex::decode(digits).ok());
+            bytes.map_or(Cell::Unknown, |bytes| Cell::Bytes(bytes.into()))
+        }
+        Some(column) if column.is_text() => Cell::Bytes(column.as_bytes().into()),
+        _ => Cell::Unknown,
+    }
+}
