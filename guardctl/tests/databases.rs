@@ -215,3 +215,197 @@ fn a_row_that_matches_only_by_collation_is_not_cached_as_absent() {
     .says("not asked for");
     assert_eq!(server.run("GUARD.PEEK k:Ann1"), "miss");
 }
+
+/// The URL of a new MySQL user, whose sessions start with these statements, as with server-wide
+/// defaults. Only users named `ctl_…` get theirs, so other tests can run meanwhile.
+fn mysql_user_with(database: &mut Database, user: &str, defaults: &str) -> String {
+    database.run(&format!(
+        "DROP USER IF EXISTS {user}; CREATE USER {user} IDENTIFIED BY 'secret';
+         GRANT SELECT, EXECUTE ON guard.* TO {user}; DROP PROCEDURE IF EXISTS {user};
+         CREATE PROCEDURE {user}() BEGIN {defaults}; END"
+    ));
+    database.run(
+        "SET GLOBAL init_connect = 'SET @user = SUBSTRING_INDEX(USER(), ''@'', 1);
+         SET @call = IF(LEFT(@user, 4) = ''ctl_'', CONCAT(''CALL guard.'', @user), ''DO 0'');
+         PREPARE defaults FROM @call; EXECUTE defaults'",
+    );
+    url_of(database, user)
+}
+
+/// The URL of a new PostgreSQL role with these defaults.
+fn postgres_role_with(database: &mut Database, role: &str, defaults: &[&str]) -> String {
+    database.run(&format!(
+        "DROP ROLE IF EXISTS {role}; CREATE ROLE {role} LOGIN PASSWORD 'secret' IN ROLE pg_read_all_data"
+    ));
+    for default in defaults {
+        database.run(&format!("ALTER ROLE {role} SET {default}"));
+    }
+    url_of(database, role)
+}
+
+fn url_of(database: &Database, user: &str) -> String {
+    let (scheme, _) = database.url.split_once("://").unwrap();
+    let (_, place) = database.url.rsplit_once('@').unwrap();
+    format!("{scheme}://{user}:secret@{place}")
+}
+
+fn create_three_rows(database: &mut Database, table: &str) {
+    database.run(&format!(
+        "DROP TABLE IF EXISTS {table}; CREATE TABLE {table} (id int PRIMARY KEY, doc varchar(20));
+         INSERT INTO {table} VALUES (1, 'old'), (2, 'old'), (3, 'é😀')"
+    ));
+}
+
+fn warm(server: &Server, url: &str, ids: &str, rows: &str) -> Ctl {
+    ctl(server, "warm k:")
+        .opt("--database", url)
+        .opt("--query", ids)
+        .opt("--rows", rows)
+}
+
+/// Keeps `warm` waiting between its first row and its second, while `meanwhile` runs.
+fn warm_in_two_steps(url: &str, table: &str, meanwhile: impl FnOnce(&Server)) -> Server {
+    let server = Server::start();
+    server.ok("GUARD.POLICY SET k:2 LITERAL MAXLOADS 1");
+    let token = server.run("GUARD.GET k:2x HOLD 1h").token();
+    let ids = format!("SELECT id FROM {table} ORDER BY id");
+    let rows = format!("SELECT id, doc FROM {table} WHERE id IN (:ids)");
+    let running = warm(&server, url, &ids, &rows).opt("--batch", "1").spawn();
+    wait_until("the first row", || {
+        server.run("GUARD.PEEK k:1") == "hit old"
+    });
+    meanwhile(&server);
+    server.ok(format!("GUARD.RELEASE k:2x {token}"));
+    running.wait().exits(0);
+    server
+}
+
+#[test]
+#[ignore = "needs MySQL: run make test-clients"]
+fn warm_reads_the_latest_commit_whatever_mysql_defaults_to() {
+    let mut database = mysql();
+    for default in [
+        "SET autocommit = 0",
+        "SET completion_type = CHAIN; START TRANSACTION WITH CONSISTENT SNAPSHOT",
+        "SET SESSION TRANSACTION ISOLATION LEVEL READ UNCOMMITTED",
+    ] {
+        create_three_rows(&mut database, "ctl_latest");
+        let url = mysql_user_with(&mut database, "ctl_latest", default);
+        let server = warm_in_two_steps(&url, "ctl_latest", |server| {
+            database.run("UPDATE ctl_latest SET doc = 'new' WHERE id = 2");
+            server.run("GUARD.DEL k:2");
+            database.run("BEGIN; UPDATE ctl_latest SET doc = 'uncommitted'");
+        });
+        database.run("ROLLBACK");
+        assert_eq!(server.run("GUARD.PEEK k:2"), "hit new", "{default}");
+    }
+}
+
+#[test]
+#[ignore = "needs MySQL: run make test-clients"]
+fn mysql_limits_cut_no_row_and_no_value() {
+    let (server, mut database) = (Server::start(), mysql());
+    create_three_rows(&mut database, "ctl_limits");
+    let limits = "SET sql_select_limit = 1, max_join_size = 1, group_concat_max_len = 4, \
+                  max_execution_time = 50, character_set_results = latin1";
+    let url = mysql_user_with(&mut database, "ctl_limits", limits) + "?charset=utf8";
+    let ids = "SELECT id FROM ctl_limits WHERE SLEEP(0.1) = 0";
+    let sealed = sync(&server, &database, ids).opt("--database", &url).json();
+    assert_eq!(sealed["ids"], 3);
+    let rows = "SELECT id, GROUP_CONCAT(doc, doc) FROM ctl_limits WHERE id IN (:ids) GROUP BY id";
+    assert_eq!(warm(&server, &url, ids, rows).json()["stored"], 3);
+    assert_eq!(server.run("GUARD.PEEK k:3")[1].bytes(), "é😀é😀".as_bytes());
+}
+
+#[test]
+#[ignore = "needs MySQL: run make test-clients"]
+fn what_mysql_pads_or_drops_with_a_warning_is_refused() {
+    let (server, mut database) = (Server::start(), mysql());
+    database.run("DROP TABLE IF EXISTS ctl_padded; CREATE TABLE ctl_padded (id char(4)); INSERT INTO ctl_padded VALUES ('a')");
+    let padded = "SELECT /*+ SET_VAR(sql_mode = 'PAD_CHAR_TO_FULL_LENGTH') */ id FROM ctl_padded";
+    sync(&server, &database, padded)
+        .run()
+        .exits(4)
+        .says("padded");
+    let rows = "SELECT id, JSON_ARRAY(REPEAT(id, @@max_allowed_packet + 1)) FROM ctl_padded WHERE id IN (:ids)";
+    warm(&server, &database.url, "SELECT 'a'", rows)
+        .run()
+        .exits(4)
+        .says("max_allowed_packet");
+    assert_eq!(server.run("GUARD.PEEK k:a"), "miss");
+}
+
+#[test]
+#[ignore = "needs PostgreSQL and MySQL: run make test-clients"]
+fn warm_outlasts_the_idle_timeout_of_the_database() {
+    let (mut postgres, mut mysql) = (postgres(), mysql());
+    let postgres_url =
+        postgres_role_with(&mut postgres, "ctl_idle", &["idle_session_timeout = '2s'"]);
+    let mysql_url = mysql_user_with(&mut mysql, "ctl_idle", "SET wait_timeout = 2");
+    for (mut database, url, sessions) in [
+        (postgres, postgres_url, "pg_stat_activity WHERE usename"),
+        (
+            mysql,
+            mysql_url,
+            "information_schema.processlist WHERE user",
+        ),
+    ] {
+        create_three_rows(&mut database, "ctl_idle");
+        let server = warm_in_two_steps(&url, "ctl_idle", |_| {
+            let find = format!("SELECT 1 FROM {sessions} = 'ctl_idle'");
+            wait_until("the idle timeout", || database.run(&find) == 0);
+        });
+        assert_eq!(server.run("GUARD.PEEK k:2"), "hit old");
+    }
+}
+
+#[test]
+#[ignore = "needs PostgreSQL: run make test-clients"]
+fn postgres_limits_cut_no_row_and_no_value() {
+    let (server, mut database) = (Server::start(), postgres());
+    create_three_rows(&mut database, "ctl_limits");
+    database.run(
+        "DROP TABLE IF EXISTS ctl_tagged;
+         CREATE TABLE ctl_tagged AS SELECT n AS id, ARRAY[1] AS tags FROM generate_series(1, 5000) n;
+         CREATE INDEX ON ctl_tagged USING gin (tags)",
+    );
+    let defaults = [
+        "statement_timeout = '500ms'",
+        "client_encoding = latin1",
+        "gin_fuzzy_search_limit = 10",
+        "enable_seqscan = off",
+    ];
+    let url = postgres_role_with(&mut database, "ctl_limits", &defaults);
+    let ids = "SELECT id FROM ctl_tagged, pg_sleep(0.7) WHERE tags @> ARRAY[1]";
+    let sealed = sync(&server, &database, ids).opt("--database", &url).json();
+    assert_eq!(sealed["ids"], 5_000);
+    let rows = "SELECT id, doc FROM ctl_limits, pg_sleep(0.7) WHERE id IN (:ids)";
+    warm(&server, &url, "SELECT 3", rows).run().exits(0);
+    assert_eq!(server.run("GUARD.PEEK k:3")[1].bytes(), "é😀".as_bytes());
+}
+
+#[test]
+#[ignore = "needs PostgreSQL: run make test-clients"]
+fn rows_that_row_level_security_hides_are_not_taken_for_absent() {
+    let (server, mut database) = (Server::start(), postgres());
+    create_three_rows(&mut database, "ctl_secured");
+    database.run(
+        "ALTER TABLE ctl_secured ENABLE ROW LEVEL SECURITY;
+         CREATE POLICY first ON ctl_secured USING (id = 1)",
+    );
+    let url = postgres_role_with(&mut database, "ctl_secured", &[]);
+    let sync_as =
+        |url: &str| sync(&server, &database, "SELECT id FROM ctl_secured").opt("--database", url);
+    sync_as(&url).run().exits(4).says("BYPASSRLS");
+    let rows = "SELECT id, doc FROM ctl_secured WHERE id IN (:ids)";
+    warm(&server, &url, "SELECT 2", rows)
+        .run()
+        .exits(4)
+        .says("BYPASSRLS");
+    assert_eq!(server.run("GUARD.PEEK k:2"), "miss");
+    assert_eq!(
+        sync_as(&format!("{url}?options[row_security]=on")).json()["ids"],
+        1
+    );
+    assert_eq!(sync_as(&database.url).json()["ids"], 3);
+}

@@ -28,6 +28,10 @@ impl Cell {
         }
     }
 
+    pub fn padded() -> Self {
+        Cell::Ambiguous("CHAR, padded with spaces,".to_owned())
+    }
+
     /// The cells of a row, given how to read one that is not NULL.
     pub fn all<R: Row>(row: &R, read: fn(&R, usize) -> Result<Cell>) -> Result<Vec<Cell>>
     where

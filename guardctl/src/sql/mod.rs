@@ -23,7 +23,7 @@ pub const IDS: &str = ":ids";
 
 type Rows<'a> = BoxStream<'a, Result<Vec<Cell>>>;
 
-/// One connection in autocommit, so that each query sees all that was committed before it.
+/// One connection. Whatever the server's defaults, a query gives all that was committed before it.
 pub enum Database {
     Postgres(PgConnection),
     MySql(MySqlConnection),
@@ -47,6 +47,16 @@ impl Database {
             .context("timed out")
             .and_then(|result| result)
             .context("cannot connect to --database")
+    }
+
+    /// False once the server, or a proxy, has closed the connection for idling.
+    pub async fn is_open(&mut self) -> bool {
+        let pinged = match self {
+            Self::Postgres(connection) => connection.ping().await,
+            Self::MySql(connection) => connection.ping().await,
+            Self::Sqlite(connection) => connection.ping().await,
+        };
+        pinged.is_ok()
     }
 
     /// Says goodbye, which keeps an aborted connection out of the database's log.

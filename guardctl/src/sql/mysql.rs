@@ -1,19 +1,34 @@
-//! MySQL's and MariaDB's types.
+//! MySQL's and MariaDB's sessions and types.
 
-use anyhow::{Context, Result};
-use futures_util::StreamExt;
+use anyhow::{Context, Result, ensure};
+use async_stream::try_stream;
 use sqlx::mysql::{MySqlConnectOptions, MySqlRow};
-use sqlx::{Column, ConnectOptions, MySqlConnection, Row, TypeInfo};
+use sqlx::{Column, ConnectOptions, Executor, MySqlConnection, Row, TypeInfo};
 
 use super::{Cell, Rows};
+
+/// Undoes the defaults, and any `init_connect`, that give old, uncommitted or fewer rows, cut a
+/// value short, or end a long scan. Only MySQL runs the first comment, and only MariaDB the second.
+const SESSION: &str = "
+    COMMIT AND NO CHAIN NO RELEASE;
+    SET SESSION TRANSACTION ISOLATION LEVEL REPEATABLE READ;
+    SET SESSION autocommit = 1, sql_select_limit = 18446744073709551615, sql_big_selects = 1,
+        group_concat_max_len = 1073741824, net_write_timeout = 3600
+        /*!50708 , max_execution_time = 0 */ /*M!100101 , max_statement_time = 0 */";
+
+/// The warnings of a value that was cut short by `GROUP_CONCAT`, or made NULL by `max_allowed_packet`.
+const LOSSES: [u32; 2] = [1260, 1301];
 
 pub async fn connect(url: &str) -> Result<MySqlConnection> {
     // The driver would change the time zone and SQL mode, and so what a query selects.
     let options = url
         .parse::<MySqlConnectOptions>()?
+        .charset("utf8mb4")
         .timezone(None)
         .pipes_as_concat(false);
-    Ok(options.connect().await?)
+    let mut connection = options.connect().await?;
+    connection.execute(SESSION).await?;
+    Ok(connection)
 }
 
 pub fn select<'a>(
@@ -27,10 +42,21 @@ pub fn select<'a>(
             Ok(text) => query.bind(text),
             Err(_) => query.bind(id),
         });
-    query
-        .fetch(connection)
-        .map(|row| Cell::all(&row?, cell))
-        .boxed()
+    Box::pin(try_stream! {
+        for await row in query.fetch(&mut *connection) {
+            yield Cell::all(&row?, cell)?;
+        }
+        check_warnings(connection).await?;
+    })
+}
+
+async fn check_warnings(connection: &mut MySqlConnection) -> Result<()> {
+    for warning in connection.fetch_all("SHOW WARNINGS").await? {
+        let (code, message): (u32, String) =
+            (warning.try_get_unchecked(1)?, warning.try_get_unchecked(2)?);
+        ensure!(!LOSSES.contains(&code), "{message}");
+    }
+    Ok(())
 }
 
 fn cell(row: &MySqlRow, index: usize) -> Result<Cell> {
@@ -40,6 +66,7 @@ fn cell(row: &MySqlRow, index: usize) -> Result<Cell> {
         _ if kind.ends_with("INT UNSIGNED") => Cell::text(row.try_get::<u64, _>(index)?),
         _ if kind.ends_with("INT") => Cell::text(row.try_get::<i64, _>(index)?),
         "DECIMAL" => Cell::decimal(row.try_get(index).context("cast the column to CHAR")?),
+        "CHAR" if bytes()?.ends_with(b" ") => Cell::padded(),
         "CHAR" | "VARCHAR" | "ENUM" | "JSON" => Cell::Text(bytes()?),
         _ if kind.ends_with("TEXT") => Cell::Text(bytes()?),
         _ if kind.ends_with("BINARY") || kind.ends_with("BLOB") => Cell::Binary(bytes()?),

@@ -1,33 +1,57 @@
-//! PostgreSQL's types.
+//! PostgreSQL's transactions and types.
 
 use std::str::FromStr;
 
 use anyhow::{Context, Result, bail};
 use async_stream::try_stream;
-use sqlx::postgres::{PgArguments, PgRow, PgTypeInfo, PgTypeKind};
+use sqlx::postgres::{PgArguments, PgDatabaseError, PgRow, PgTypeInfo, PgTypeKind};
 use sqlx::query::Query;
 use sqlx::types::{Decimal, Uuid};
-use sqlx::{Column, Executor, PgConnection, Postgres, Row, Statement, TypeInfo};
+use sqlx::{Column, Connection, Executor, PgConnection, Postgres, Row, Statement, TypeInfo};
 
 use super::{Cell, Rows};
 use crate::text::Name;
 
 type Bound<'q> = Query<'q, Postgres, PgArguments>;
 
+/// Lifts the defaults that hide rows or end a long scan, unless the URL's `options` set them. With
+/// `row_security` off, a query that a policy would filter fails. The settings end with the
+/// transaction, since a pooler hands the session on to others.
+const BEGIN: &str = "
+    BEGIN ISOLATION LEVEL READ COMMITTED;
+    SELECT set_config(name, '0', true) FROM pg_settings WHERE source <> 'client' AND name IN (
+        'row_security', 'gin_fuzzy_search_limit',
+        'statement_timeout', 'transaction_timeout', 'idle_in_transaction_session_timeout')";
+
 pub fn select<'a>(connection: &'a mut PgConnection, sql: &'a str, ids: &'a [Vec<u8>]) -> Rows<'a> {
     Box::pin(try_stream! {
+        let mut transaction = connection.begin_with(BEGIN).await?;
         // PostgreSQL does not compare text with numbers, so each id takes the type that it expects.
-        let statement = connection.prepare(sql).await?;
+        let statement = transaction.prepare(sql).await.map_err(advise)?;
         let kinds = statement.parameters().and_then(|kinds| kinds.left()).unwrap_or_default();
         let mut query = statement.query();
         for (id, kind) in ids.iter().zip(kinds) {
             query = bind(query, id, kind)
                 .with_context(|| format!("the id \"{:.80}\" is no {}", Name::from(&id[..]), kind.name()))?;
         }
-        for await row in query.fetch(connection) {
-            yield Cell::all(&row?, cell)?;
+        for await row in query.fetch(&mut *transaction) {
+            yield Cell::all(&row.map_err(advise)?, cell)?;
         }
+        transaction.commit().await?;
     })
+}
+
+fn advise(error: sqlx::Error) -> anyhow::Error {
+    let source = error
+        .as_database_error()
+        .and_then(|error| error.try_downcast_ref::<PgDatabaseError>());
+    match source.and_then(PgDatabaseError::routine) {
+        Some("check_enable_rls") => anyhow::Error::from(error).context(
+            "row-level security may hide rows: use a role with BYPASSRLS or, if this role sees \
+             every row under the prefix, add ?options[row_security]=on to --database",
+        ),
+        _ => error.into(),
+    }
 }
 
 /// Whether values travel as their text.
@@ -69,9 +93,7 @@ fn cell(row: &PgRow, index: usize) -> Result<Cell> {
         "BYTEA" => Cell::Binary(bytes()?),
         // A version byte comes before the text.
         "JSONB" => Cell::Text(bytes()?.split_off(1)),
-        "CHAR" if bytes()?.ends_with(b" ") => {
-            Cell::Ambiguous("CHAR, padded with spaces,".to_owned())
-        }
+        "CHAR" if bytes()?.ends_with(b" ") => Cell::padded(),
         _ if is_text(kind) => Cell::Text(bytes()?),
         other => Cell::Ambiguous(other.to_owned()),
     })

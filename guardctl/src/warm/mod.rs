@@ -4,6 +4,7 @@
 
 mod spool;
 
+use std::collections::HashMap;
 use std::ffi::OsString;
 use std::fmt;
 use std::time::{Duration, Instant};
@@ -144,6 +145,17 @@ impl Args {
         Ok(Exit::Success)
     }
 
+    async fn values(
+        &self,
+        database: &mut Database,
+        ids: &Batch,
+    ) -> Result<HashMap<Vec<u8>, Vec<u8>>> {
+        if !database.is_open().await {
+            *database = self.source.database().await?;
+        }
+        database.values(&self.rows, ids, self.source.verbatim).await
+    }
+
     async fn client(&self, fleet: &Fleet) -> Result<Client<Raw>> {
         let builder = Client::builder(fleet.target().clone()).timeout(fleet.timeout());
         // A typing mistake in the query must not trip the application's breaker.
@@ -208,8 +220,7 @@ impl Warmer<'_> {
         // Kept whole, since it decides the exit code.
         let mut failure = None;
         let load = async |leased: Batch| {
-            let (rows, verbatim) = (&self.args.rows, self.args.source.verbatim);
-            let values = self.database.values(rows, &leased, verbatim).await;
+            let values = self.args.values(&mut self.database, &leased).await;
             values.map_err(|error| failure.insert(error).to_string())
         };
         let warmed = self
