@@ -6,11 +6,15 @@ use std::time::Duration;
 
 use anyhow::Result;
 use futures_util::future::join_all;
-use guard_client::{Connection, Node, Target};
+use guard_client::{Connection, Error, Node, Target};
 use serde::Serialize;
 
 use crate::exit::Exit;
 use crate::{text, units};
+
+const TIMEOUT: Duration = Duration::from_secs(5);
+/// A silent node can cost this twice, in discovery and when it is asked, and a scrape has 10 s.
+const LIVE_TIMEOUT: Duration = Duration::from_secs(2);
 
 #[derive(clap::Args)]
 #[group(skip)]
@@ -67,9 +71,9 @@ pub struct Args {
     )]
     key: Option<PathBuf>,
 
-    /// How long to wait for a node's reply
-    #[arg(long, global = true, value_name = "D", default_value = "5s", value_parser = units::period)]
-    timeout: Duration,
+    /// How long to wait for a node's reply [default: 5s; 2s for top and exporter]
+    #[arg(long, global = true, value_name = "D", value_parser = units::period)]
+    timeout: Option<Duration>,
 }
 
 impl Args {
@@ -91,7 +95,11 @@ impl Args {
         if let Some((cert, key)) = self.cert.as_ref().zip(self.key.as_ref()) {
             target = target.client_certificate(read(cert)?, read(key)?);
         }
-        Ok(target.timeout(self.timeout))
+        Ok(target.timeout(self.timeout()))
+    }
+
+    fn timeout(&self) -> Duration {
+        self.timeout.unwrap_or(TIMEOUT)
     }
 
     fn url_of(&self, node: &Node) -> Option<String> {
@@ -142,12 +150,18 @@ impl Fleet {
         })
     }
 
+    /// For a live view, which should show a silent node and not wait for it.
+    pub fn live(mut self) -> Result<Self> {
+        self.args.timeout.get_or_insert(LIVE_TIMEOUT);
+        Self::new(self.args)
+    }
+
     pub fn target(&self) -> &Target {
         &self.target
     }
 
     pub fn timeout(&self) -> Duration {
-        self.args.timeout
+        self.args.timeout()
     }
 
     pub fn nodes(&self) -> &[Node] {
@@ -211,14 +225,20 @@ async fn ask_one<T>(
     kept: Option<Connection>,
     question: &impl Question<T>,
 ) -> guard_client::Result<(T, Connection)> {
-    // The server may have closed a kept connection for idling, or restarted.
-    if let Some(connection) = kept
-        && let Ok(answer) = question(node, &connection).await
-    {
-        return Ok((answer, connection));
+    if let Some(connection) = kept {
+        match question(node, &connection).await {
+            Ok(answer) => return Ok((answer, connection)),
+            Err(error) if is_silence(&error) => return Err(error),
+            // The server may have closed the connection for idling, or restarted.
+            Err(_) => {}
+        }
     }
     let connection = node.connect().await?;
     Ok((question(node, &connection).await?, connection))
+}
+
+fn is_silence(error: &Error) -> bool {
+    matches!(error, Error::Redis { cause, .. } if cause.is_timeout())
 }
 
 impl<T> FromIterator<(Node, guard_client::Result<T>)> for Answers<T> {

@@ -42,12 +42,18 @@ pub struct Numbers(pub BTreeMap<String, f64>);
 
 impl Snapshot {
     pub async fn take(connection: &Connection) -> Result<Self> {
-        let stats: Vec<Fields> = connection.query(&cmd("GUARD.STATS")).await?;
+        // Together, so that a slow node costs one timeout.
+        let (stats, info) = (cmd("GUARD.STATS"), cmd("INFO").arg("guard").take());
+        let (stats, gates, info) = tokio::try_join!(
+            connection.query::<Vec<Fields>>(&stats),
+            gates(connection),
+            connection.query(&info)
+        )?;
         Ok(Snapshot {
             taken: Instant::now(),
             policies: stats.iter().map(Stats::parse).collect::<Result<_>>()?,
-            gates: gates(connection).await?,
-            info: connection.query(cmd("INFO").arg("guard")).await?,
+            gates,
+            info,
         })
     }
 }
@@ -110,6 +116,11 @@ impl Numbers {
     /// Reads of ids that may exist.
     pub fn lookups(&self) -> f64 {
         self.sum(SERVED) + self.sum(MISSED) + self.sum(REFUSED)
+    }
+
+    /// All reads, the rejected ones too.
+    pub fn reads(&self) -> f64 {
+        self.lookups() + self.sum(REJECTED)
     }
 
     /// The share of lookups that the cache answered.

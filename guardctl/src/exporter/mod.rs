@@ -5,7 +5,7 @@ mod metrics;
 use std::convert::Infallible;
 use std::fmt;
 use std::net::SocketAddr;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use anyhow::Result;
 use futures_util::StreamExt;
@@ -50,15 +50,18 @@ impl Args {
         let listener = TcpListener::bind(self.listen).await;
         let listener = listener
             .map_err(|error| Exit::Usage.error(format!("--listen {}: {error}", self.listen)))?;
+        let mut fleet = fleet.live()?;
+        // The one node that was named may be gone by the first scrape, which reports any failure.
+        let _ = fleet.discover().await;
         output.print(&Listening {
             url: format!("http://{}/metrics", listener.local_addr()?),
         });
-        let fleet = Mutex::new(fleet);
+        let scraper = Mutex::new(Scraper { fleet, last: None });
         let mut connections = FuturesUnordered::new();
         loop {
             tokio::select! {
                 accepted = listener.accept(), if connections.len() < MAX_CONNECTIONS => match accepted {
-                    Ok((stream, _)) => connections.push(serve(stream, &fleet)),
+                    Ok((stream, _)) => connections.push(serve(stream, &scraper)),
                     // Out of file descriptors, most likely.
                     Err(_) => tokio::time::sleep(Duration::from_millis(100)).await,
                 },
@@ -68,10 +71,10 @@ impl Args {
     }
 }
 
-async fn serve(stream: TcpStream, fleet: &Mutex<Fleet>) {
+async fn serve(stream: TcpStream, scraper: &Mutex<Scraper>) {
     let service = service_fn(|request| async move {
         let (status, body) = match request.uri().path() {
-            "/metrics" => (StatusCode::OK, scrape(&mut *fleet.lock().await).await),
+            "/metrics" => (StatusCode::OK, page(scraper).await),
             _ => (
                 StatusCode::NOT_FOUND,
                 "The metrics are at /metrics.\n".to_owned(),
@@ -87,6 +90,26 @@ async fn serve(stream: TcpStream, fleet: &Mutex<Fleet>) {
         .timer(TokioTimer::new())
         .serve_connection(TokioIo::new(stream), service)
         .await;
+}
+
+struct Scraper {
+    fleet: Fleet,
+    /// The last page, and when it was finished.
+    last: Option<(String, Instant)>,
+}
+
+/// Requests that come during a scrape share it, so they do not wait for a silent node in turn.
+async fn page(scraper: &Mutex<Scraper>) -> String {
+    let asked = Instant::now();
+    let mut scraper = scraper.lock().await;
+    if let Some((page, finished)) = &scraper.last
+        && *finished > asked
+    {
+        return page.clone();
+    }
+    let page = scrape(&mut scraper.fleet).await;
+    scraper.last = Some((page.clone(), Instant::now()));
+    page
 }
 
 async fn scrape(fleet: &mut Fleet) -> String {

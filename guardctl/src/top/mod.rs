@@ -37,7 +37,8 @@ pub struct Args {
 }
 
 impl Args {
-    pub async fn run(self, mut fleet: Fleet, output: Output) -> Result<Exit> {
+    pub async fn run(self, fleet: Fleet, output: Output) -> Result<Exit> {
+        let mut fleet = fleet.live()?;
         fleet.discover().await?;
         let mut readings = pin!(readings(fleet, self.every).take(self.count.unwrap_or(usize::MAX)));
         if io::stdout().is_terminal() && !output.json {

@@ -1,10 +1,11 @@
 use std::io::{Read, Write};
 use std::net::TcpStream;
+use std::time::{Duration, Instant};
 
 use guard_testkit::{Cluster, PATIENCE, Server};
 use regex::Regex;
 
-use crate::support::{Running, ctl};
+use crate::support::{Running, ctl, outlast_idle_timeout};
 
 struct Exporter {
     address: String,
@@ -13,9 +14,12 @@ struct Exporter {
 
 impl Exporter {
     fn start(server: &Server) -> Self {
-        let running = ctl(server, "exporter --listen 127.0.0.1:0").spawn();
+        Self::of(ctl(server, "exporter --listen 127.0.0.1:0").spawn())
+    }
+
+    fn of(running: Running) -> Self {
         let address = running
-            .wait_for_line(1, "serving")
+            .wait_for_line(1, "http://")
             .split('/')
             .nth(2)
             .unwrap()
@@ -137,8 +141,62 @@ fn the_alert_rules_use_only_metrics_that_exist() {
 
 #[test]
 fn it_listens_on_loopback_by_default() {
-    ctl(&Server::start(), "exporter --help")
-        .run()
-        .exits(0)
-        .says("[default: 127.0.0.1:9877]");
+    let server = Server::start();
+    let running = ctl(&server, "exporter --json").spawn();
+    // It prints the address of the socket that it bound or, if the port is taken, tried to.
+    let line = running.wait_for_line(1, "9877");
+    if !line.contains("--listen 127.0.0.1:9877: Address already in use") {
+        let exporter = Exporter::of(running);
+        assert_eq!(exporter.address, "127.0.0.1:9877");
+        exporter.has("guard_discovery_up 1");
+    }
+}
+
+#[test]
+fn a_frozen_node_shows_as_down_before_any_scraper_gives_up() {
+    let mut cluster = Cluster::start();
+    let exporter = Exporter::start(&cluster.nodes[0]);
+    let up = |node: &Server, up: u8| format!("guard_up{{node=\"{}\"}} {up}\n", node.address());
+    // First the node that it was given, before any scrape. Then one that it is connected to.
+    for frozen in [0, 1] {
+        cluster.nodes[frozen].pause();
+        let start = Instant::now();
+        let pages = std::thread::scope(|scope| {
+            let scrapers = [(); 4].map(|()| scope.spawn(|| exporter.get("/metrics")));
+            scrapers.map(|scraper| scraper.join().unwrap())
+        });
+        assert!(start.elapsed() < Duration::from_secs(5));
+        for page in pages {
+            assert!(page.contains("guard_discovery_up 1"), "{page}");
+            for (index, node) in cluster.nodes.iter().enumerate() {
+                assert!(
+                    page.contains(&up(node, u8::from(index != frozen))),
+                    "{page}"
+                );
+            }
+        }
+        cluster.nodes[frozen].resume();
+        exporter.has(up(&cluster.nodes[frozen], 1).trim_end());
+    }
+}
+
+#[test]
+fn a_lone_server_that_is_frozen_shows_as_down_within_a_scrape() {
+    let mut server = Server::start();
+    let exporter = Exporter::start(&server);
+    exporter.has("guard_discovery_up 1");
+    server.pause();
+    let start = Instant::now();
+    exporter.has(&format!(r#"guard_up{{node="{}"}} 0"#, server.address()));
+    assert!(start.elapsed() < Duration::from_secs(10));
+}
+
+#[test]
+fn a_connection_closed_for_idling_is_no_outage() {
+    let server = Server::with_config("timeout 1");
+    let exporter = Exporter::start(&server);
+    let up = format!(r#"guard_up{{node="{}"}} 1"#, server.address());
+    exporter.has(&up);
+    outlast_idle_timeout(&server);
+    exporter.has(&up);
 }

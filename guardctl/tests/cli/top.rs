@@ -1,3 +1,5 @@
+use std::time::{Duration, Instant};
+
 use guard_testkit::{Cluster, Server};
 use serde_json::Value;
 
@@ -73,4 +75,18 @@ fn a_pipe_gets_plain_tables_with_prefixes_escaped() {
         .says(r"a\x1b[2J")
         .hides("\x1b");
     assert_eq!(ran.out.matches("READS/S").count(), 2);
+}
+
+#[test]
+fn it_shows_a_frozen_node_and_goes_on_with_the_others() {
+    let mut cluster = Cluster::start();
+    let running = ctl(&cluster.nodes[0], "top --json --every 50ms").spawn();
+    running.wait_for_line(1, r#""failed":[]"#);
+    cluster.nodes[0].pause();
+    let start = Instant::now();
+    let failed = format!(r#""failed":[{{"node":"{}""#, cluster.nodes[0].address());
+    let reading: Value = serde_json::from_str(&running.wait_for_line(1, &failed)).unwrap();
+    assert!(start.elapsed() < Duration::from_secs(5));
+    assert_eq!(reading["failed"].as_array().unwrap().len(), 1);
+    running.wait_for_line(2, &failed);
 }

@@ -2,7 +2,7 @@ use std::time::{Duration, Instant};
 
 use guard_testkit::{Cluster, Sentinels, Server};
 
-use crate::support::{Ctl, Database, ctl};
+use crate::support::{Ctl, Database, Latch, ctl, outlast_idle_timeout};
 
 const ROWS: &str = "SELECT id, name FROM users WHERE id IN (:ids)";
 
@@ -138,7 +138,7 @@ fn ids_are_data_and_never_sql() {
 }
 
 #[test]
-fn a_mistaken_query_stores_nothing_and_does_not_trip_the_breaker() {
+fn a_mistaken_query_stores_nothing_and_does_not_count_towards_the_breaker() {
     let database = Database::with_users(50);
     for (rows, cause) in [
         (
@@ -162,6 +162,28 @@ fn a_mistaken_query_stores_nothing_and_does_not_trip_the_breaker() {
             .database(&database);
         warm.opt("--rows", rows).run().exits(4).says(cause);
         server.wait_for("guard_loading", 0);
+        assert_eq!(server.count("guard_failures"), 0);
         assert_eq!(server.run("GUARD.GET user:1").status(), "lease");
     }
+}
+
+#[test]
+fn a_slow_source_and_a_slow_query_outlast_the_idle_timeout() {
+    let (server, mut database, latch) = (
+        Server::with_config("timeout 1"),
+        Database::with_users(3),
+        Latch::new(),
+    );
+    database.run("BEGIN EXCLUSIVE");
+    let running = warm(&server, &database, &format!("{}; seq 3", latch.hold()))
+        .arg("--json")
+        .spawn();
+    latch.wait_until_reached();
+    outlast_idle_timeout(&server);
+    latch.open();
+    server.wait_for("guard_lease", 3);
+    outlast_idle_timeout(&server);
+    database.run("COMMIT");
+    assert_eq!(running.wait().exits(0).json()["stored"], 3);
+    assert_eq!(server.run("GUARD.PEEK user:3"), "hit name 3");
 }

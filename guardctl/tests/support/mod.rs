@@ -179,6 +179,16 @@ pub fn verdict(server: &Server, key: impl AsRef<[u8]>) -> String {
     server.run([b"GUARD.EXPLAIN", key.as_ref()])["gate"].to_string()
 }
 
+/// Returns once a server with an idle `timeout` has closed a connection opened now, and so any
+/// that has been quiet for as long.
+pub fn outlast_idle_timeout(server: &Server) {
+    let mut idle = server.connect();
+    let find = format!("CLIENT LIST ID {}", idle.run("CLIENT ID"));
+    guard_testkit::wait_until("the idle timeout", || {
+        !server.run(find.as_str()).to_string().contains("addr=")
+    });
+}
+
 /// A connection of the test's own to an origin.
 pub struct Database {
     pub url: String,
