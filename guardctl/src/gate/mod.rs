@@ -1,6 +1,8 @@
 //! `guardctl gate`.
 
 mod info;
+mod keep_alive;
+mod orphans;
 mod sample;
 mod sync;
 mod top_up;

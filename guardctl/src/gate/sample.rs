@@ -2,44 +2,73 @@
 //!
 //! This catches the wrong table, a query that leaves rows out, and ids spelt unlike the keys.
 
+use std::fmt;
+
 use anyhow::Result;
 use guard_client::reply::{Fields, GateInfo};
-use guard_client::{Connection, GateBuild, Node, Target};
+use guard_client::{Connection, Node, Target};
 
+use super::top_up::SharedBuild;
 use crate::exit::Exit;
 use crate::scan::Scan;
 use crate::snapshot;
-use crate::text::Name;
+use crate::text::{self, Name};
 
 /// How many of a primary's keys to look through for each value wanted.
 const EFFORT: u64 = 1_000;
+
+/// A key with a cached value.
+#[derive(Debug)]
+pub struct Cached {
+    pub node: Node,
+    pub key: Name,
+    /// Not written by Guard, so perhaps no cache entry at all.
+    pub is_plain: bool,
+}
+
+/// Why a build was refused: the values that its filter would reject, of which there is at least one.
+#[derive(Debug)]
+pub struct Unlisted {
+    pub values: Vec<Cached>,
+    pub checked: u64,
+}
 
 /// Checks up to `wanted` values of each primary in the build, and returns how many it checked.
 pub async fn check(
     target: &Target,
     prefix: &Name,
-    build: &mut GateBuild,
+    build: &SharedBuild<'_>,
     wanted: u64,
 ) -> Result<u64> {
-    let mut checked = 0;
+    let (mut values, mut checked) = (Vec::new(), 0);
     for node in target.primaries().await? {
-        for key in cached_keys(&node, prefix, wanted).await? {
-            let id = &key[prefix.0.len()..];
-            if build.lacks(id).await? {
-                return Err(Exit::Refused.error(format!(
-                    "it would reject \"{:.200}\", which has a cached value: the source lacks the id \
-                     \"{:.200}\". Mend the source, or delete the key if its row is gone",
-                    Name::from(&key[..]),
-                    Name::from(id),
-                )));
+        for cached in cached_keys(&node, prefix, wanted).await? {
+            let id = &cached.key.0[prefix.0.len()..];
+            if build.lock().await.lacks(id).await? {
+                values.push(cached);
             }
             checked += 1;
         }
     }
-    Ok(checked)
+    let Some(Cached { key, .. }) = values.first() else {
+        return Ok(checked);
+    };
+    let refusal = Exit::Refused.error(format!(
+        "\"{key:.200}\" has a cached value, but the source lacks the id \"{:.200}\". Mend the \
+         source, or delete the key if its row is gone",
+        Name::from(&key.0[prefix.0.len()..]),
+    ));
+    Err(refusal.context(Unlisted { values, checked }))
 }
 
-async fn cached_keys(node: &Node, prefix: &Name, wanted: u64) -> Result<Vec<Vec<u8>>> {
+impl fmt::Display for Unlisted {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let checked = text::counted(self.checked, "cached value", "cached values");
+        write!(f, "it would reject {} of {checked}", self.values.len())
+    }
+}
+
+async fn cached_keys(node: &Node, prefix: &Name, wanted: u64) -> Result<Vec<Cached>> {
     let connection = node.connect().await?;
     let mut inner_gates = snapshot::gates(&connection).await?;
     let is_building = |gate: &GateInfo| gate.prefix == prefix.0 && gate.building.is_some();
@@ -53,13 +82,17 @@ async fn cached_keys(node: &Node, prefix: &Name, wanted: u64) -> Result<Vec<Vec<
         && let Some(mut keys) = scan.page().await?
     {
         keys.retain(|key| !inner_gates.iter().any(|gate| key.starts_with(&gate.prefix)));
-        cached.extend(with_values(&connection, keys).await?);
+        cached.extend(with_values(node, &connection, keys).await?);
     }
     cached.truncate(wanted as usize);
     Ok(cached)
 }
 
-async fn with_values(connection: &Connection, keys: Vec<Vec<u8>>) -> Result<Vec<Vec<u8>>> {
+async fn with_values(
+    node: &Node,
+    connection: &Connection,
+    keys: Vec<Vec<u8>>,
+) -> Result<Vec<Cached>> {
     let mut cached = Vec::new();
     let explain = async |key: &Vec<u8>| {
         connection
@@ -75,7 +108,11 @@ async fn with_values(connection: &Connection, keys: Vec<Vec<u8>>) -> Result<Vec<
             Err(error) => return Err(error.into()),
         };
         if matches!(state.as_str(), "fresh" | "stale" | "plain") {
-            cached.push(key);
+            cached.push(Cached {
+                node: node.clone(),
+                key: Name(key),
+                is_plain: state == "plain",
+            });
         }
     }
     Ok(cached)

@@ -11,8 +11,8 @@ use guard_client::reply::GateInfo;
 use guard_client::{Gate, GateBuild, Node, Target};
 use serde::Serialize;
 
-use super::top_up::{TopUp, add};
-use super::{sample, watch};
+use super::top_up::{SharedBuild, TopUp, add};
+use super::{keep_alive, sample, watch};
 use crate::exit::Exit;
 use crate::fleet::Fleet;
 use crate::output::Output;
@@ -132,6 +132,11 @@ impl Args {
         Err(Exit::Usage.error(problem))
     }
 
+    /// Whether the source tells what exists now. A file may only be too old to have a row.
+    pub fn is_live(&self) -> bool {
+        self.source.file.is_none()
+    }
+
     pub fn prefix(&self) -> Name {
         self.prefix.clone().into()
     }
@@ -178,13 +183,18 @@ impl Args {
         stop: &Stop,
     ) -> Result<Sealed> {
         let (started, gate) = (Instant::now(), self.gate(target));
-        let checked = stop.or_fail(async {
-            let ids = self.fill(&gate, &mut build, top_up).await?;
+        let shared = SharedBuild::new(&mut build);
+        let fill_and_check = async {
+            let ids = self.fill(&gate, &shared, top_up).await?;
             self.check_count(ids)?;
-            Ok((
-                ids,
-                sample::check(target, &self.prefix(), &mut build, self.sample).await?,
-            ))
+            let sampled = sample::check(target, &self.prefix(), &shared, self.sample).await?;
+            Ok((ids, sampled))
+        };
+        let checked = stop.or_fail(async {
+            tokio::select! {
+                checked = fill_and_check => checked,
+                Err(error) = keep_alive::run(target, &shared) => Err(error),
+            }
         });
         match checked.await {
             Ok((ids, sampled)) => {
@@ -215,23 +225,22 @@ impl Args {
     async fn fill(
         &self,
         gate: &Gate,
-        build: &mut GateBuild,
+        build: &SharedBuild<'_>,
         top_up: Option<&mut TopUp<'_>>,
     ) -> Result<u64> {
         let (prefix, progress) = (self.prefix(), Output::progress("ids", None));
-        let shared = tokio::sync::Mutex::new(build);
         let scan = async {
             // Commits before BEGIN taught the new filter nothing, so the source must have them all.
             tokio::time::sleep(self.lag).await;
             let mut batches = self.source.ids(&prefix);
             while let Some(batch) = batches.try_next().await? {
-                add(&shared, &batch).await?;
+                add(build, &batch).await?;
                 progress.inc(batch.len() as u64);
             }
             Ok(progress.position())
         };
         match top_up {
-            Some(top_up) => top_up.alongside(scan, gate, &shared).await,
+            Some(top_up) => top_up.alongside(scan, gate, build).await,
             None => scan.await,
         }
     }

@@ -8,13 +8,15 @@ use anyhow::{Context, Result};
 use serde::Serialize;
 
 use super::drop_everywhere;
+use super::orphans::Orphans;
 use super::sync::{Args, CANNOT_BEGIN, Gates, Sealed};
 use super::top_up::TopUp;
 use crate::exit::Exit;
 use crate::fleet::Fleet;
 use crate::output::Output;
 use crate::stop::Stop;
-use crate::{text, units};
+use crate::text::{self, Name};
+use crate::units;
 
 const LONGEST_BACKOFF: Duration = Duration::from_secs(300);
 
@@ -23,6 +25,7 @@ pub struct Watch<'a> {
     fleet: Fleet,
     top_up: Option<TopUp<'a>>,
     output: Output,
+    orphans: Orphans,
     has_built: bool,
     next_build: Instant,
     backoff: Duration,
@@ -36,6 +39,7 @@ impl<'a> Watch<'a> {
             fleet,
             top_up,
             output,
+            orphans: Orphans::default(),
             has_built: false,
             next_build: Instant::now(),
             backoff: Duration::ZERO,
@@ -77,19 +81,38 @@ impl<'a> Watch<'a> {
         let target = self.fleet.target();
         let (gate, before) = stop.or_fail(self.args.survey(target)).await?;
         // The first build shows that the source works, and takes in what no top-up has covered.
-        let (build, reason) = match self.has_built {
-            false => (
-                gate.begin().await.map(Some),
-                "the watch has started".to_owned(),
-            ),
-            true => (gate.begin_if_due().await, why_due(&before)),
+        let build = match self.has_built {
+            false => gate.begin().await.map(Some),
+            true => gate.begin_if_due().await,
         };
         let Some(build) = build.context(CANNOT_BEGIN)? else {
             return Ok(());
         };
+        // A gate may have opened since the survey. If this fails, so will the build.
+        let mut gates = before;
+        gates.extend(gate.info().await.unwrap_or_default());
+        let reason = match self.has_built {
+            false => "the watch has started".to_owned(),
+            true => why_due(&gates),
+        };
         self.log(Event::Building { reason });
         let (started, top_up) = (Instant::now(), self.top_up.as_mut());
         let built = self.args.complete(build, target, top_up, stop).await;
+        if let Err(error) = &built
+            && let Some(unlisted) = error.downcast_ref().filter(|_| self.args.is_live())
+        {
+            let invalidated = stop
+                .or_fail(self.orphans.invalidate(unlisted, &gates))
+                .await;
+            match invalidated {
+                Ok(Some(keys)) => {
+                    self.log(Event::Invalidated { keys });
+                    return Ok(());
+                }
+                Ok(None) => {}
+                Err(error) => self.report(&error.context("cannot invalidate")),
+            }
+        }
         self.backoff = match built.as_ref().map_err(Exit::of) {
             Err(Exit::Source | Exit::Refused) => (self.backoff * 2).max(every).min(LONGEST_BACKOFF),
             _ => Duration::ZERO,
@@ -101,6 +124,7 @@ impl<'a> Watch<'a> {
         }
         let sealed = built?;
         self.has_built = true;
+        self.orphans.note_seal();
         self.log(Event::Sealed(sealed));
         Ok(())
     }
@@ -172,6 +196,7 @@ struct Line {
 enum Event {
     Building { reason: String },
     Sealed(Sealed),
+    Invalidated { keys: Vec<Name> },
     Dropped { reason: &'static str },
     Failed { error: String },
 }
@@ -182,6 +207,10 @@ impl fmt::Display for Line {
         match &self.event {
             Event::Building { reason } => write!(f, "building: {reason}"),
             Event::Sealed(sealed) => sealed.fmt(f),
+            Event::Invalidated { keys } => {
+                f.write_str("invalidated what is cached but has no row in the source:")?;
+                keys.iter().try_for_each(|key| write!(f, " \"{key:.200}\""))
+            }
             Event::Dropped { reason } => write!(f, "dropped the gate: {reason}"),
             Event::Failed { error } => write!(f, "will try again: {error}"),
         }

@@ -1,10 +1,10 @@
 use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
-use std::time::{Duration, Instant};
+use std::time::{Duration, SystemTime};
 
 use guard_testkit::{Cluster, Server};
 
-use crate::support::{Ctl, Database, Latch, ctl, verdict};
+use crate::support::{Ctl, Database, Latch, ctl, outlast_idle_timeout, verdict};
 
 fn sync(server: &Server, command: &str) -> Ctl {
     ctl(server, "gate sync user: --error 0.000000001").opt("--command", command)
@@ -172,9 +172,40 @@ fn a_restart_during_the_build_seals_nothing() {
 
 #[test]
 fn a_lagging_source_starts_no_sooner_than_its_lag() {
-    let (server, start) = (Server::start(), Instant::now());
-    sync(&server, "seq 3").opt("--lag", "500ms").run().exits(0);
-    assert!(start.elapsed() >= Duration::from_millis(500));
+    let server = Server::start();
+    let (marker, start) = (server.dir().join("started"), SystemTime::now());
+    sync(&server, &format!("touch {marker:?}; seq 3"))
+        .opt("--lag", "1s")
+        .run()
+        .exits(0);
+    let started = marker.metadata().unwrap().modified().unwrap();
+    // A file's time comes from a coarser clock.
+    assert!(started >= start + Duration::from_millis(950));
+}
+
+#[test]
+fn a_quiet_source_outlasts_the_idle_timeout_of_every_primary() {
+    let config = Server::builder().config("timeout 2\nuser limited on >secret ~* +@all -config");
+    let cluster = Cluster::start_with(&config, false);
+    for options in ["", "--user limited --password secret"] {
+        let (before, between) = (Latch::new(), Latch::new());
+        let command = format!("{}; seq 3000; {}; echo 9000", before.hold(), between.hold());
+        let words = format!("gate sync user: --error 0.000000001 --capacity 9000 {options}");
+        let running = ctl(&cluster.nodes[0], &words)
+            .opt("--command", command)
+            .spawn();
+        for latch in [before, between].iter() {
+            latch.wait_until_reached();
+            outlast_idle_timeout(&cluster.nodes[0]);
+            latch.open();
+        }
+        running.wait().exits(0).says("with 3,001 ids");
+        let judged = |key: &str| verdict(cluster.node_for(key), key);
+        assert_eq!(
+            ["user:1", "user:9000", "user:3001"].map(judged),
+            ["pass", "pass", "reject"]
+        );
+    }
 }
 
 #[test]

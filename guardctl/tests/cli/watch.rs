@@ -1,6 +1,6 @@
 use guard_testkit::{Cluster, Sentinels, Server, wait_until};
 
-use crate::support::{Ctl, Database, Latch, Running, ctl, verdict};
+use crate::support::{Ctl, Database, Latch, Running, ctl, outlast_idle_timeout, verdict};
 
 const WATCH: &str = "gate sync user: --watch --every 50ms --error 0.000000001 --capacity 100";
 
@@ -38,6 +38,18 @@ fn wait_for_rounds(server: &Server) {
     wait_until("more rounds", || connections() > rounds_later);
 }
 
+/// Loads `user:10`, which the gate rejects.
+fn fail_an_audit(server: &Server) {
+    let mut reader = server.connect();
+    let audit = guard_testkit::wait_for_some("an audit", || {
+        reader
+            .pipeline(["GUARD.GET user:10"; 100])
+            .into_iter()
+            .find(|reply| reply.status() == "lease")
+    });
+    server.ok(format!("GUARD.SETJ user:10 v LEASE {}", audit.token()));
+}
+
 #[test]
 fn it_rebuilds_after_a_restart_and_leaves_the_gate_when_stopped() {
     let mut server = Server::start();
@@ -67,14 +79,7 @@ fn it_rebuilds_after_a_failed_audit() {
             .opt("--query", "SELECT id FROM users"),
     );
     database.run("INSERT INTO users VALUES (10, 'forgotten')");
-    let mut reader = server.connect();
-    let audit = guard_testkit::wait_for_some("an audit", || {
-        reader
-            .pipeline(["GUARD.GET user:10"; 100])
-            .into_iter()
-            .find(|reply| reply.status() == "lease")
-    });
-    server.ok(format!("GUARD.SETJ user:10 v LEASE {}", audit.token()));
+    fail_an_audit(&server);
     running.wait_for_line(1, "audit");
     wait_for_verdict(&server, "user:10", "pass");
 }
@@ -195,4 +200,120 @@ fn a_failed_top_up_drops_the_gate_until_a_rebuild() {
     database.run("INSERT INTO away VALUES (10, 'old by now'); ALTER TABLE away RENAME TO users");
     wait_for_verdict(&server, "user:10", "pass");
     assert_eq!(verdict(&server, "user:11"), "reject");
+}
+
+#[test]
+fn a_slow_scan_with_no_recent_rows_outlasts_the_idle_timeout() {
+    let (server, database, latch) = (
+        Server::with_config("timeout 2"),
+        Database::with_users(9),
+        Latch::new(),
+    );
+    let running = top_up(&server, &database)
+        .opt("--command", format!("{}; seq 9", latch.hold()))
+        .spawn();
+    latch.wait_until_reached();
+    outlast_idle_timeout(&server);
+    latch.open();
+    running.wait_for_line(1, "sealed");
+    assert_eq!(verdict(&server, "user:10"), "reject");
+    running.terminate().exits(0).hides("will try again");
+}
+
+#[test]
+fn it_goes_on_after_a_node_was_frozen() {
+    let mut cluster = Cluster::start();
+    let running = started(watch(&cluster.nodes[0]).opt("--timeout", "2s"));
+    let owner = cluster.owner(cluster.slot("user:10"));
+    cluster.nodes[owner].pause();
+    running.wait_for_line(1, &cluster.nodes[owner].address());
+    cluster.nodes[owner].resume();
+    cluster.nodes[owner].run("GUARD.GATE DROP user:");
+    wait_for_verdict(&cluster.nodes[owner], "user:10", "reject");
+}
+
+fn cache(server: &Server, ids: impl Iterator<Item = u32>) {
+    server
+        .connect()
+        .pipeline(ids.map(|id| format!("GUARD.SETJ user:{id} v")));
+}
+
+#[test]
+fn it_invalidates_rows_that_were_deleted_by_hand_and_builds_again() {
+    let (server, mut database) = (Server::start(), Database::with_users(20));
+    cache(&server, 1..=20);
+    database.run("DELETE FROM users WHERE id = 7");
+    let running = started(
+        ctl(&server, WATCH)
+            .database(&database)
+            .opt("--query", "SELECT id FROM users"),
+    );
+    running.wait_for_line(1, r#"has no row in the source: "user:7""#);
+    assert_eq!(server.run("GUARD.PEEK user:7"), "null gate");
+
+    database.run("DELETE FROM users WHERE id > 17");
+    server.run("GUARD.GATE DROP user:");
+    running.wait_for_line(2, "sealed");
+    for id in 1..=20 {
+        let expected = if id == 7 || id > 17 {
+            "null gate"
+        } else {
+            "hit v"
+        };
+        assert_eq!(server.run(format!("GUARD.PEEK user:{id}")), expected);
+    }
+    running.terminate().exits(0).hides("will try again");
+}
+
+#[test]
+fn it_invalidates_on_the_primary_that_has_the_entry() {
+    let cluster = Cluster::start();
+    let owner = cluster.node_for("user:10");
+    owner.ok("GUARD.SETJ user:10 v");
+    let _running = started(watch(&cluster.nodes[0]));
+    assert_eq!(owner.run("GUARD.PEEK user:10"), "null gate");
+}
+
+#[test]
+fn it_invalidates_nothing_when_the_source_may_be_at_fault() {
+    let refused = |server: &Server, watch: Ctl| {
+        watch.run().exits(5).hides("invalidated");
+        assert_eq!(server.run("GUARD.PEEK user:10"), "hit v");
+    };
+    let many = Server::start();
+    cache(&many, 1..=18);
+    refused(&many, watch(&many));
+
+    let plain = Server::start();
+    plain.ok("SET user:10 v");
+    refused(&plain, watch(&plain));
+
+    let newer = Server::start();
+    let file = newer.dir().join("ids");
+    std::fs::write(&file, "1\n").unwrap();
+    cache(&newer, 10..=10);
+    refused(
+        &newer,
+        ctl(&newer, WATCH).arg("--static").opt("--file", file),
+    );
+}
+
+#[test]
+fn a_value_that_comes_back_has_a_row_so_the_gate_is_refused() {
+    let server = Server::start();
+    cache(&server, 10..=10);
+    let running = started(watch(&server));
+    cache(&server, 10..=10);
+    server.run("GUARD.GATE DROP user:");
+    running.wait_for_line(1, r#""user:10" has a cached value"#);
+    assert_eq!(server.run("GUARD.PEEK user:10"), "hit v");
+}
+
+#[test]
+fn a_row_that_failed_an_audit_is_not_taken_for_deleted() {
+    let server = Server::start();
+    let running = started(watch(&server));
+    fail_an_audit(&server);
+    running.wait_for_line(1, r#""user:10" has a cached value"#);
+    assert_eq!(server.run("GUARD.PEEK user:10"), "hit v");
 }

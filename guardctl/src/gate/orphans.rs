@@ -1,0 +1,67 @@
+//! Tells entries whose rows were deleted behind Guard's back from a source that leaves rows out.
+//!
+//! Both show as cached values that the source lacks. To invalidate those of a wrong source would
+//! hide the only sign of it, and seal a gate that rejects real rows. So any doubt is a refusal.
+
+use std::collections::HashSet;
+
+use anyhow::Result;
+use redis::cmd;
+
+use super::sample::{Cached, Unlisted};
+use super::sync::Gates;
+use crate::text::Name;
+
+const MOST_AT_ONCE: u64 = 10;
+const MOST_BUILDS_IN_A_ROW: u32 = 3;
+
+#[derive(Default)]
+pub struct Orphans {
+    /// The last ones invalidated. One that is cached again has a row.
+    last: HashSet<Name>,
+    builds_in_a_row: u32,
+}
+
+impl Orphans {
+    /// Invalidates the values and gives their keys, unless the source is more likely at fault.
+    pub async fn invalidate(
+        &mut self,
+        unlisted: &Unlisted,
+        gates: &Gates,
+    ) -> Result<Option<Vec<Name>>> {
+        if !self.are_likely(unlisted, gates) {
+            return Ok(None);
+        }
+        for Cached { node, key, .. } in &unlisted.values {
+            let connection = node.connect().await?;
+            connection
+                .query::<u64>(cmd("GUARD.DEL").arg(&key.0))
+                .await?;
+        }
+        let keys: Vec<_> = unlisted
+            .values
+            .iter()
+            .map(|value| value.key.clone())
+            .collect();
+        self.last = keys.iter().cloned().collect();
+        self.builds_in_a_row += 1;
+        Ok(Some(keys))
+    }
+
+    pub fn note_seal(&mut self) {
+        self.builds_in_a_row = 0;
+    }
+
+    fn are_likely(&self, unlisted: &Unlisted, gates: &Gates) -> bool {
+        let failed_an_audit = |key: &Name| {
+            let mut gates = gates.iter().flat_map(|(_, gate)| gate);
+            gates.any(|gate| gate.missed_key.as_ref() == Some(&key.0))
+        };
+        let is_doubtful = |value: &Cached| {
+            value.is_plain || self.last.contains(&value.key) || failed_an_audit(&value.key)
+        };
+        self.builds_in_a_row < MOST_BUILDS_IN_A_ROW
+            && unlisted.values.len() as u64 <= (unlisted.checked / 4).clamp(1, MOST_AT_ONCE)
+            && !unlisted.values.iter().any(is_doubtful)
+    }
+}
