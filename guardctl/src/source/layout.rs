@@ -1,58 +1,71 @@
 //! Where the id stands in each row of a list.
 
 use std::io::Read;
+use std::sync::LazyLock;
 
 use anyhow::{Context, Result, bail, ensure};
 use csv::ByteRecord;
+use regex::bytes::Regex;
 
-use super::lint;
-use crate::text::Name;
+use super::header;
 
 /// The likeliest last, since it wins a tie.
 const DELIMITERS: [u8; 4] = *b"|\t;,";
 
 pub struct Layout {
     pub delimiter: u8,
-    pub has_header: bool,
+    pub header: Option<ByteRecord>,
+    /// How many rows that are not blank come before the ids: a title, comments, the header.
+    pub leading_rows: usize,
     index: usize,
     /// `None` for a list of one id a line.
     width: Option<usize>,
 }
 
 impl Layout {
-    /// `head` is the list's first line that is not blank.
-    pub fn new(column: Option<&str>, head: &[u8]) -> Result<Self> {
+    /// `head` is the start of the list, and `stated` the delimiter of its `sep=` line.
+    pub fn new(column: Option<&str>, head: &[u8], stated: Option<u8>) -> Result<Self> {
         let Some(column) = column else {
             return Ok(Layout {
-                delimiter: b',',
-                has_header: false,
+                delimiter: stated.unwrap_or(b','),
+                header: None,
+                leading_rows: 0,
                 index: 0,
                 width: None,
             });
         };
-        let split = |delimiter| {
-            Some((
-                delimiter,
-                reader(delimiter, head)
-                    .into_byte_records()
-                    .flatten()
-                    .find(|row| !is_blank(row))?,
-            ))
+        let delimiters = if stated.is_some() {
+            stated.as_slice()
+        } else {
+            &DELIMITERS
         };
-        let splits = DELIMITERS.into_iter().filter_map(split);
-        let (delimiter, first) = splits
-            .max_by_key(|(_, row)| row.len())
+        let Ok(number) = column.parse::<usize>() else {
+            let header = header::find(column, head, delimiters)?;
+            return Ok(Layout {
+                delimiter: header.delimiter,
+                leading_rows: header.rows_above + 1,
+                index: header.index,
+                width: Some(header.row.len()),
+                header: Some(header.row),
+            });
+        };
+        let widths = delimiters.iter().filter_map(|&delimiter| {
+            let mut rows = reader(delimiter, head).into_byte_records().flatten();
+            Some((delimiter, rows.find(|row| !is_blank(row))?.len()))
+        });
+        let (delimiter, width) = widths
+            .max_by_key(|(_, width)| *width)
             .context("the first row is empty")?;
-        let (index, has_header) = match column.parse::<usize>() {
-            Ok(number @ 1..) if number <= first.len() => (number - 1, false),
-            Ok(_) => bail!("--column must be a name, or 1 to {}", first.len()),
-            Err(_) => (position(column, &first, head)?, true),
-        };
+        ensure!(
+            (1..=width).contains(&number),
+            "--column must be a name, or 1 to {width}"
+        );
         Ok(Layout {
             delimiter,
-            has_header,
-            index,
-            width: Some(first.len()),
+            header: None,
+            leading_rows: 0,
+            index: number - 1,
+            width: Some(width),
         })
     }
 
@@ -93,23 +106,15 @@ impl Layout {
     }
 }
 
-/// Only the first row can be the header: a later cell that matches may be data, like Indonesia's "ID".
-fn position(column: &str, header: &ByteRecord, head: &[u8]) -> Result<usize> {
-    let names = header
-        .iter()
-        .map(|name| lint::trim(&String::from_utf8_lossy(name)).to_lowercase());
-    let mut matches = names
-        .enumerate()
-        .filter(|(_, name)| *name == column.to_lowercase());
-    match (matches.next(), matches.next()) {
-        (Some((index, _)), None) => Ok(index),
-        (Some(_), Some(_)) => bail!("the header has two columns named {column}: rename one"),
-        (None, _) => bail!(
-            "the first row, \"{:.200}\", has no column named {column}: start the list with its \
-             header, or give --column a number",
-            Name::from(head.trim_ascii())
-        ),
-    }
+/// Takes Excel's `sep=;` line off the start of a list, and gives its delimiter.
+pub fn take_stated_delimiter(head: &mut Vec<u8>) -> Option<u8> {
+    static LINE: LazyLock<Regex> = LazyLock::new(|| {
+        Regex::new(r#"^"?(?i:sep)=([[:punct:]\t ])"?[,;|\t ]*(?:[\r\n]|$)"#).unwrap()
+    });
+    let line = LINE.captures(head)?;
+    let (length, delimiter) = (line[0].len(), line[1][0]);
+    head.drain(..length);
+    Some(delimiter)
 }
 
 pub fn reader<R: Read>(delimiter: u8, input: R) -> csv::Reader<R> {

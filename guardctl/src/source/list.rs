@@ -10,7 +10,7 @@ use futures_util::Stream;
 use tokio::sync::mpsc;
 
 use super::layout::{self, Layout, is_blank, is_filler};
-use super::{BATCH, Batch, lint};
+use super::{BATCH, Batch, header, lint};
 
 /// Keeps memory bounded when a quote is never closed, or the input has no lines.
 const MAX_ROW_BYTES: u64 = 16 << 20;
@@ -62,20 +62,30 @@ impl Format {
         if self.verbatim && self.column.is_none() {
             return lines(input, emit);
         }
-        let mut head = Vec::new();
+        let (mut head, mut stated) = (Vec::new(), None);
         while head.iter().all(is_filler) {
             if !read_line(&mut input, &mut head)? {
                 return Ok(());
             }
+            stated = stated.or_else(|| layout::take_stated_delimiter(&mut head));
         }
-        let layout = Layout::new(self.column.as_deref(), &head)?;
+        if self.column.is_some() {
+            let mut line = Vec::new();
+            for _ in 0..header::MOST_ROWS {
+                if head.len() as u64 > MAX_ROW_BYTES || !read_line(&mut input, &mut line)? {
+                    break;
+                }
+                head.append(&mut line);
+            }
+        }
+        let layout = Layout::new(self.column.as_deref(), &head, stated)?;
         self.rows(Cursor::new(head).chain(input), &layout, emit)
     }
 
     fn rows(&self, input: impl Read, layout: &Layout, emit: Emit) -> Result<()> {
         let ended = input.chain(&b"\n"[..]).chain(END);
         let mut rows = layout::reader(layout.delimiter, ended.take(0));
-        let mut linter = lint::List::new(layout.has_header, self.column.is_some());
+        let mut linter = lint::List::new(layout.header.is_some(), self.column.is_some());
         let (mut row, mut number) = (ByteRecord::new(), 0);
         loop {
             rows.get_mut().set_limit(MAX_ROW_BYTES);
@@ -93,7 +103,8 @@ impl Format {
                 continue;
             }
             number += 1;
-            if number == 1 && layout.has_header {
+            // Files that were joined repeat their header.
+            if number <= layout.leading_rows || layout.header.as_ref() == Some(&row) {
                 continue;
             }
             let id = layout.cell(&row).and_then(|cell| match self.verbatim {

@@ -3,6 +3,7 @@
 //! A stream of ids ends without an error only when its source has given all of them.
 
 mod command;
+mod header;
 mod layout;
 mod lint;
 mod list;

@@ -48,6 +48,36 @@ fn a_saved_list_gives_the_same_gate_as_a_clean_one() {
         ),
         ("--column id", ";\nname; id \na,b;1\n;\nb;007\nc;é3\n"),
         ("--column id", "name\tid\na\t1\nb\t007\nnone\t\nc\té3\n"),
+        ("--column id", "Users\nid,name\n1,a\n007,b\né3,c\n"),
+        ("--column id", "Users\nid\n1\n007\né3\n"),
+        (
+            "--column id",
+            "All users, by id\r\rname;id\ra;1\rb;007\rc;é3\r",
+        ),
+        (
+            "--column id",
+            "Users,\nExported,2026-01-31\n,\nname,id\na,1\nb,007\nc,é3\n",
+        ),
+        (
+            "--column id",
+            "\"Users\nof the shop\",\nid,name\n1,a\n007,b\né3,c\n",
+        ),
+        (
+            "--column id",
+            "# columns: name, id\n#v2\nid,name\n1,a\n007,b\né3,c\n",
+        ),
+        (
+            "--column id",
+            "\u{feff}sep=;\r\nid;a,b,c\r\n1;x\r\n007;y\r\né3;z\r\n",
+        ),
+        (
+            "--column id",
+            "\"sep=^\"\nUsers\nname^id\na^1\nb^007\nc^é3\n",
+        ),
+        ("--column id", "#,id\n1,1\n2,007\n#,id\n1,é3\n"),
+        ("--column id", "\"full\nname\",id\na,1\nb,007\nc,é3\n"),
+        ("--column 1", "sep=;\n1;a,b,c\n007;d\né3;e\n"),
+        ("", "sep=,\n1\n007\né3\n"),
         ("--column 2", "a|1\nb|007\nc|é3\n"),
     ] {
         same(options, list.as_bytes());
@@ -80,8 +110,19 @@ fn a_doubtful_list_is_refused_with_its_cause() {
         ("", b"user:1\n", "looks like a key"),
         (
             "--column id",
-            b"Users\nid,name\n1,a\n",
+            b"Users\nkey,name\n1,a\n",
             "has no column named id",
+        ),
+        (
+            "--column id",
+            b"AU,Australia\nID,Indonesia\nUS,USA\n",
+            "row 1 looks like data",
+        ),
+        ("--column id", b"en\nid\nfr\n", "row 1 looks like data"),
+        (
+            "--column id",
+            b"Sorted by,id\nid,name\n1,a\n",
+            "both name the column",
         ),
         ("--column id", b"id,id\n1,2\n", "two columns named id"),
         ("--column id", b"name,id\nann,1\nbob", "cut short"),
