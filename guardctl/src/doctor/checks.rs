@@ -9,14 +9,12 @@ use indicatif::HumanBytes;
 use serde::Serialize;
 
 use super::expiries::Expiries;
+use super::reads;
 use super::survey::{Key, Survey, estimate};
 use crate::fleet::Answers;
 use crate::policy;
-use crate::snapshot::Numbers;
 use crate::text::{self, Name};
 
-const LOW_HIT_RATE: f64 = 0.8;
-const ENOUGH_LOOKUPS: f64 = 1_000.0;
 const EXAMPLES: usize = 5;
 
 #[derive(Serialize)]
@@ -27,7 +25,7 @@ pub struct Finding {
     pub fix: String,
 }
 
-type Surveys = Answers<Survey>;
+pub type Surveys = Answers<Survey>;
 
 pub fn all(surveys: &Surveys, keys: &[&Key], expiries: &Expiries, big: u64) -> Vec<Finding> {
     let mut findings = Vec::from_iter(silent_nodes(surveys));
@@ -35,7 +33,7 @@ pub fn all(surveys: &Surveys, keys: &[&Key], expiries: &Expiries, big: u64) -> V
     findings.extend(no_ttl(keys));
     findings.extend(expiries.pile_ups.iter().map(|pile| pile_up(pile)));
     findings.extend(big_keys(keys, big));
-    findings.extend(low_hit_rate(surveys));
+    findings.extend(reads::findings(surveys));
     findings.extend(open_gates(surveys));
     findings.extend(differing_policies(surveys));
     findings.extend(ignored_policy_lines(surveys));
@@ -78,7 +76,7 @@ pub fn notes(surveys: &Surveys, keys: &[&Key]) -> Vec<String> {
 }
 
 /// A finding, if there are any details.
-fn finding(
+pub fn finding(
     check: &'static str,
     problem: impl ToString,
     details: impl Iterator<Item = String>,
@@ -172,56 +170,6 @@ fn big_keys(keys: &[&Key], big: u64) -> Option<Finding> {
         biggest,
         "Split or compress them, and remove them with UNLINK, not DEL.",
     )
-}
-
-fn low_hit_rate(surveys: &Surveys) -> Option<Finding> {
-    let mut policies = BTreeMap::<String, Numbers>::new();
-    for (snapshot, _) in surveys
-        .given
-        .iter()
-        .filter_map(|(_, survey)| survey.guard.as_ref())
-    {
-        for stats in &snapshot.policies {
-            policies
-                .entry(format!("the policy \"{}\"", stats.prefix))
-                .or_default()
-                .add(&stats.numbers);
-        }
-    }
-    let total = |field| {
-        surveys
-            .given
-            .iter()
-            .filter_map(|(_, survey)| survey.info.get::<f64>(field))
-            .sum::<f64>()
-    };
-    let mut rates: Vec<_> = policies
-        .into_iter()
-        .filter_map(|(name, numbers)| Some((name, numbers.hit_rate()?, numbers.lookups())))
-        .collect();
-    rates.retain(|(.., lookups)| *lookups >= ENOUGH_LOOKUPS);
-    let lookups = total("keyspace_hits") + total("keyspace_misses");
-    // The server's own count takes a placeholder for a hit, so it serves only where Guard is idle.
-    if rates.is_empty() && lookups >= ENOUGH_LOOKUPS {
-        rates.push((
-            "all keys".to_owned(),
-            total("keyspace_hits") / lookups,
-            lookups,
-        ));
-    }
-    let low = rates.iter().filter(|(_, rate, _)| *rate < LOW_HIT_RATE);
-    let details = low.map(|(name, rate, lookups)| {
-        format!(
-            "{:.1}% of {} reads, for {name}",
-            rate * 100.0,
-            text::count(*lookups as u64)
-        )
-    });
-    let fix = match total("evicted_keys") as u64 {
-        0 => "If the ids do not exist, build a gate with guardctl gate sync. If they do, lengthen the TTL, or add STALE.".to_owned(),
-        evicted => format!("Raise maxmemory: {} evicted.", text::counted(evicted, "key was", "keys were")),
-    };
-    finding("hit_rate", "The hit rate is low.", details, fix)
 }
 
 fn open_gates(surveys: &Surveys) -> Vec<Finding> {

@@ -2,6 +2,7 @@
 
 mod checks;
 mod expiries;
+mod reads;
 mod survey;
 
 use std::fmt;

@@ -1,4 +1,4 @@
-use guard_testkit::{Cluster, Server};
+use guard_testkit::{Cluster, Sentinels, Server};
 use serde_json::Value;
 
 use crate::support::{ctl, ctl_at};
@@ -48,6 +48,7 @@ fn it_finds_each_problem_on_a_server_without_the_module() {
 fn a_healthy_cache_has_no_findings() {
     let server = Server::start();
     ctl(&server, "doctor").run().exits(0).says("No problems");
+    server.ok(["GUARD.POLICY", "SET", "", "MAXLOADS", "16"]);
     server.connect().pipeline(
         (0..2_000).flat_map(|n| [format!("GUARD.SETJ k{n} v"), format!("GUARD.GET k{n}")]),
     );
@@ -121,4 +122,97 @@ fn it_says_what_it_could_not_check() {
         .exits(0)
         .says("MEMORY USAGE is not allowed")
         .says("db3");
+}
+
+#[test]
+fn it_names_a_match_that_rejects_everything_and_advises_no_gate() {
+    let server = Server::start();
+    server.ok(r"GUARD.POLICY SET user: MATCH [a-f0-9-]{36} MAXLOADS 16");
+    let reads = (0..1_500).map(|id| format!("GUARD.GET user:{id}"));
+    server.connect().pipeline(reads);
+    let ran = ctl(&server, "doctor --json").run().exits(1);
+    assert_eq!(checks(&ran.json()), ["match"]);
+    ran.says(r#"1,500 rejected and 0 passed, for the policy \"user:\""#)
+        .hides("gate sync");
+}
+
+#[test]
+fn a_match_and_a_gate_that_do_their_work_are_no_finding() {
+    let server = Server::start();
+    server.ok(r"GUARD.POLICY SET user: MATCH \d+ MAXLOADS 16");
+    ctl(&server, "gate sync user: --command")
+        .arg("seq 9")
+        .run()
+        .exits(0);
+    server.ok("GUARD.SETJ user:1 v");
+    let reads = (100..900).flat_map(|n| {
+        [
+            format!("user:x{n}"),
+            format!("user:{n}"),
+            "user:1".to_owned(),
+        ]
+    });
+    server
+        .connect()
+        .pipeline(reads.map(|key| format!("GUARD.GET {key}")));
+    ctl(&server, "doctor").run().exits(0);
+}
+
+#[test]
+fn it_names_each_prefix_with_no_budget_of_its_own_or_inherited() {
+    let server = Server::start();
+    for policy in ["free: TTL 1m", "capped: MAXLOADS 4", "paced: RATE 9"] {
+        server.ok(format!("GUARD.POLICY SET {policy}"));
+    }
+    let unlimited = || {
+        let report = ctl(&server, "doctor --json").run().exits(1).json();
+        assert_eq!(checks(&report), ["no_budget"]);
+        report["findings"][0]["details"].as_array().unwrap().clone()
+    };
+    assert_eq!(unlimited(), [r#""free:""#]);
+    server.run("GUARD.GET other");
+    assert_eq!(
+        unlimited(),
+        [
+            r#""", which has the keys under no other policy"#,
+            r#""free:""#
+        ]
+    );
+    server.ok(["GUARD.POLICY", "SET", "", "MAXLOADS", "16"]);
+    ctl(&server, "doctor").run().exits(0);
+}
+
+#[test]
+fn it_names_a_frozen_node_and_checks_the_others() {
+    let mut cluster = Cluster::start();
+    cluster.nodes[0].pause();
+    let doctor = ctl_at(&cluster.urls().join(" "), "doctor --json --timeout 2s");
+    let report = doctor.run().exits(1).json();
+    assert_eq!(
+        (checks(&report), &report["nodes"]),
+        (vec!["node"], &2.into())
+    );
+    let frozen = cluster.nodes[0].address();
+    assert!(
+        report["findings"][0]["details"]
+            .to_string()
+            .contains(&frozen)
+    );
+    ctl(&cluster.nodes[0], "doctor --timeout 100ms")
+        .run()
+        .exits(3)
+        .says(&frozen);
+}
+
+#[test]
+fn a_frozen_sentinel_is_passed_over() {
+    let mut set = Sentinels::start();
+    set.sentinels[0].pause();
+    let urls: Vec<_> = set.sentinels.iter().map(Server::url).collect();
+    // With this timeout, a guardctl that waited for it would outlast the test.
+    let doctor = ctl_at(&urls.join(" "), "doctor --timeout 1h");
+    assert_eq!(
+        doctor.opt("--sentinel", Sentinels::SERVICE).json()["nodes"],
+        2
+    );
 }
