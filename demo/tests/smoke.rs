@@ -7,6 +7,24 @@ use std::process::Command;
 
 use support::{assert_table_dropped, cells, demo, play, row};
 
+/// The queries in each second of the right half of a scene's histogram.
+fn guarded_bars(output: &str, scene: &str) -> Vec<u64> {
+    let lines = output
+        .lines()
+        .skip_while(|line| !line.starts_with(&format!("{scene}:")))
+        .skip_while(|line| !line.contains("0-1 s"));
+    lines
+        .map_while(|line| line.split_once(" s  ")?.1.split_whitespace().last())
+        .map(|bar| {
+            if bar == "·" {
+                0
+            } else {
+                bar.parse().expect("a count")
+            }
+        })
+        .collect()
+}
+
 #[test]
 fn every_scene_shows_guard_sparing_the_database() {
     let output = play(&mut demo(&[]));
@@ -23,6 +41,11 @@ fn every_scene_shows_guard_sparing_the_database() {
         "{output}"
     );
     assert_eq!(row(&output, "jitter", "JITTER 5s")[1], 1_000, "{output}");
+    // The keys expire evenly from 2 s to 7 s. A busy machine only makes their queries later.
+    let queries = guarded_bars(&output, "jitter");
+    assert_eq!(queries.iter().sum::<u64>(), 1_000, "{output}");
+    assert!(queries[4..].iter().sum::<u64>() > 300, "{output}");
+    assert!(queries.iter().all(|&second| second < 700), "{output}");
     assert_eq!(
         row(&output, "cold", "MAXLOADS 16"),
         [2_500, 2_500, 16, 0],
