@@ -78,6 +78,7 @@ def open_guard(request):
         outage_loads=request["outage_loads"],
         pending_keys=PENDING_KEYS,
         answers=[Answer],
+        background=True,
         **options,
     )
     guards[request["client"]] = guard, client

@@ -84,3 +84,26 @@ def test_what_is_not_async_gets_advice(guard):
         guard.cached("k")(never)
     with pytest.raises(TypeError, match=r"must be a redis\.asyncio\.Redis"):
         Guard(redis.Redis())
+
+
+def test_a_refresh_never_stores_what_the_caller_went_on_to_ask_for(server, guard):
+    async def row(id):
+        return id
+
+    @guard.cached("page:{query}", stale=3600)
+    async def page(query):
+        return query["page"]
+
+    async def read_all():
+        query, seen = {}, []
+        for id in range(3):
+            query["page"] = id
+            seen.append(await guard.get_or_load(f"row:{id}", lambda: row(id), stale=3600))  # noqa: B023
+            seen.append(await page(query))
+        await asyncio.to_thread(until, lambda: server.count("loading") == 0)
+        return seen
+
+    asyncio.run(read_all())
+    server.run("GUARD.SOFTDEL", *server.admin.keys())
+    assert [asyncio.run(read_all()) for _ in range(2)] == [[0, 0, 1, 1, 2, 2]] * 2
+    assert server.count("fills") == 12

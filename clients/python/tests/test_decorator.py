@@ -1,8 +1,11 @@
 """Arguments that differ never share a key."""
 
 import enum
+import inspect
 import itertools
 import pickle
+import subprocess
+import sys
 import threading
 from dataclasses import dataclass
 from datetime import date, datetime, timedelta
@@ -41,8 +44,32 @@ def test_different_arguments_have_different_keys(template, annotation):
     @Guard(redis.Redis()).cached(template)
     def pair(a: annotation, b: annotation): ...
 
-    keys = [pair.key(a, b) for a, b in itertools.product(ARGUMENTS, repeat=2)]
+    refused = set() if annotation is object else {int, str, UUID, date} - {annotation}
+    arguments = [it for it in ARGUMENTS if type(it) not in refused]
+    keys = [pair.key(a, b) for a, b in itertools.product(arguments, repeat=2)]
     assert len(set(keys)) == len(keys)
+
+
+def test_an_id_of_the_wrong_type_is_refused_since_invalidations_would_miss_it(guard):
+    @guard.cached("product:{id}:{more}")
+    def product(id: int | None, *more: int):
+        return id
+
+    assert [product(7, 8), product(None)] == [7, None]
+    for call in product, product.invalidate:
+        with pytest.raises(TypeError, match="id must be int, as it is annotated, not str"):
+            call("7")
+
+
+def test_a_script_and_its_importers_agree_on_keys(tmp_path):
+    (tmp_path / "shop.py").write_text(
+        "import enum, redis, redis_guard\n"
+        "class Color(enum.Enum): RED = 1\n"
+        "print(redis_guard.Guard(redis.Redis()).cached('{it}')(lambda it: 1).key(Color.RED))"
+    )
+    ways = ["shop.py"], ["-m", "shop"], ["-c", "import shop"]
+    keys = {subprocess.check_output([sys.executable, *it], cwd=tmp_path) for it in ways}
+    assert len(keys) == 1
 
 
 def test_each_argument_gets_its_own_result(guard):
@@ -123,6 +150,8 @@ def test_methods_are_cached_and_invalidated_through_their_instance(guard):
     b.rate.invalidate(1)
     Shop.all.invalidate()
     assert [a.rate("x", 1), Shop.all()] == [5, 6]
+    assert a.product.__wrapped__(1) == ("a", 7)
+    assert list(inspect.signature(a.rate).parameters) == ["session", "id"]
 
 
 def test_tags_come_from_the_guard_the_template_and_the_value(open_guard):

@@ -5,6 +5,7 @@ import gc
 import os
 import signal
 import threading
+import traceback
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -12,7 +13,7 @@ import redis
 import redis.asyncio
 from conftest import PATIENCE, Server, never, until
 
-from redis_guard import Guard, GuardError, InvalidationPending
+from redis_guard import Guard, GuardError, InvalidationPending, Unavailable
 
 forks = pytest.mark.filterwarnings("ignore:.*use of fork:DeprecationWarning")
 
@@ -86,10 +87,10 @@ def test_a_refresh_keeps_the_context_but_does_not_outlive_a_lent_session(server,
     lent = guard.cached("lent:{id}", ignore=["session"], stale=3600)(load)
     free = guard.cached("free:{id}", stale=3600)(lambda id: load(id))
     tenant.set("old")
-    assert lent(1) == free(1) == ("old", True)
+    assert lent(1, object()) == free(1) == ("old", True)
     server.run("GUARD.SOFTDEL", "lent:1", "free:1")
     tenant.set("new")
-    assert (lent(1), free(1)) == (("new", True), ("old", True))
+    assert (lent(1, object()), free(1)) == (("new", True), ("old", True))
     until(lambda: free(1) == ("new", False))
 
 
@@ -125,9 +126,78 @@ def test_pages_that_fill_the_outage_cap_still_get_their_parts(server, open_guard
     assert guard.get_or_load("page", page) == [1]
 
 
-def test_a_value_with_too_many_tags_for_its_long_key_still_reaches_its_caller(guard):
-    key, tags = "k" * 10_000, list(map(str, range(500)))
-    assert [guard.get_or_load(key, lambda n=n: n, tags=tags) for n in range(2)] == [0, 1]
+def test_each_depth_of_loaders_has_an_outage_cap_of_its_own(server, open_guard):
+    events = []
+    guard = open_guard(outage_loads=1, on_event=events.append)
+    server.process.kill()
+    server.process.wait()
+
+    def load(depth):
+        with pytest.raises(Unavailable, match="Redis is down"):
+            siblings[depth].run(guard.get_or_load, f"sibling{depth}", never)
+        siblings.append(contextvars.copy_context())
+        return depth if depth == 2 else guard.get_or_load(f"{depth}", lambda: load(depth + 1))
+
+    siblings = [contextvars.copy_context()]
+    assert guard.get_or_load("page", lambda: load(0)) == 2
+    refused = [it.key for it in events if it.kind == "unavailable"]
+    assert refused == ["sibling0", "sibling1", "sibling2"]
+
+
+def test_the_outage_cap_holds_for_values_that_cannot_be_shared(server, open_guard):
+    kinds, loads = [], []
+    guard = open_guard(outage_loads=2, on_event=lambda event: kinds.append(event.kind))
+    server.process.kill()
+    server.process.wait()
+
+    def load():
+        loads.append(1)
+        until(lambda: kinds.count("outage") == 10)
+        if "uncacheable" in kinds and len(loads) > 2:
+            until(lambda: len(loads) + kinds.count("unavailable") == 10)
+        return threading.Lock()
+
+    with ThreadPoolExecutor(10) as pool:
+        calls = [pool.submit(guard.get_or_load, "k", load)]
+        until(lambda: loads)
+        calls += [pool.submit(guard.get_or_load, "k", load) for _ in range(9)]
+    # One load came before the others, one was for them to share, and two fit under the cap.
+    assert len(loads) <= 4
+    assert sum(type(it.exception()) is Unavailable for it in calls) == 10 - len(loads)
+
+
+@pytest.mark.parametrize("value", ["row", None])
+@pytest.mark.parametrize(("length", "is_cached"), [(4096, True), (4097, False)])
+def test_an_entry_past_the_limit_of_tags_times_key_length_goes_to_its_caller_uncached(
+    server, open_guard, value, length, is_cached
+):
+    kinds = []
+    guard = open_guard(prefix="p:", on_event=lambda event: kinds.append(event.kind))
+    key, tags = "k" * (length - 2), list(map(str, range(512)))
+    assert guard.get_or_load(key, lambda: value, tags=tags) == value
+    assert kinds == (["load"] if is_cached else ["load", "uncacheable"])
+    assert guard.get_or_load(key, lambda: "next") == (value if is_cached else "next")
+
+
+def test_a_jobs_time_limit_reaches_a_caller_that_waits_for_redis(server, guard):
+    class TimeLimit(Exception):
+        pass
+
+    def interrupt(_, frame):
+        if any(it.f_code.co_name == "read_response" for it, _ in traceback.walk_stack(frame)):
+            signal.setitimer(signal.ITIMER_REAL, 0)
+            raise TimeLimit
+
+    server.run("GUARD.SETJ", "k", "1")
+    before = signal.signal(signal.SIGALRM, interrupt)
+    signal.setitimer(signal.ITIMER_REAL, 0.01, 0.01)
+    try:
+        with pytest.raises(TimeLimit):
+            until(lambda: any(guard.get_or_load("k", never) != 1 for _ in range(1000)))
+    finally:
+        signal.setitimer(signal.ITIMER_REAL, 0)
+        signal.signal(signal.SIGALRM, before)
+    assert guard.get_or_load("k", never) == 1
 
 
 def test_no_such_row_is_not_remembered_for_longer_than_a_short_ttl(server, guard):
@@ -151,6 +221,18 @@ def test_a_guard_that_is_dropped_closes_its_connections(server):
     until(lambda: server.admin.info()["connected_clients"] == 1)
 
 
+def test_a_guard_that_is_dropped_first_makes_its_pending_invalidations(server):
+    server.run("GUARD.SETJ", "k", "1")
+    server.run("CONFIG", "SET", "min-replicas-to-write", 1)
+    with pytest.raises(InvalidationPending):
+        Guard(server.client(), timeout=PATIENCE).invalidate("k")
+    gc.collect()
+    until(lambda: server.admin.info("errorstats")["errorstat_NOREPLICAS"]["count"] > 3)
+    server.run("CONFIG", "SET", "min-replicas-to-write", 0)
+    until(lambda: server.run("GUARD.PEEK", "k") == [b"miss"])
+    until(lambda: server.admin.info()["connected_clients"] == 1)
+
+
 def test_a_server_without_the_module_gets_advice(tmp_path_factory):
     with (
         Server(tmp_path_factory.mktemp("redis")) as bare,
@@ -162,7 +244,7 @@ def test_a_server_without_the_module_gets_advice(tmp_path_factory):
 
 
 def test_a_wrong_password_is_an_error_and_no_outage(server, open_guard):
-    with pytest.raises(GuardError, match="password"):
+    with pytest.raises(GuardError, match="refused the login"):
         open_guard(server.client(username="a", password="b")).get_or_load("k", never)
 
 
@@ -180,7 +262,7 @@ async def coroutine():
         (lambda _: Guard(redis.Redis(), types=dict), "types must be"),
         (lambda _: Guard(redis.Redis(), answers=KeyError), "answers must be"),
         (lambda it: it.cached("k")(coroutine), "is async"),
-        (lambda it: it.cached(never)(never), "key must be a template"),
+        (lambda it: it.cached(never), "key must be a template"),
         (lambda it: it.get_or_load("k", coroutine), "is async"),
         (lambda it: it.get_or_load(7, never), "key must be str or bytes"),
         (lambda it: it.get_or_load("k", never, ttl="10m"), "ttl must be seconds"),
@@ -189,7 +271,7 @@ async def coroutine():
         (lambda it: it.get_or_load("k", never, tags="abc"), "tags must be a list"),
         (lambda it: it.get_or_load_many([1, "1"], str, never), "the same key"),
         (lambda it: it.get_or_load_many([1], str, lambda ids: ["row"]), "must return a dict"),
-        (lambda it: it.get_or_load_many(["1"], str, lambda ids: {1: "row"}), "another type"),
+        (lambda it: it.get_or_load_many(["1"], str, lambda ids: {1: "row"}), "'1', but returned 1"),
         (lambda it: it.invalidate("kept", ["k"]), "key must be str or bytes"),
         (lambda it: it.purge(), "needs tags or a prefix"),
         (lambda it: it.purge(tags="abc"), "tags must be a list"),

@@ -184,7 +184,7 @@ def test_rows_of_postgresql_come_back_equal(guard):
     url = os.environ["GUARD_POSTGRES_URL"]
     query = """SELECT 1.50 AS price, now() AS at, gen_random_uuid() AS id, 'a'::bytea AS data,
         '{"a": [1]}'::jsonb AS doc, '1 day'::interval AS span, '::1'::inet AS host,
-        int4range(1, 5) AS between"""
+        int4range(1, 5) AS between, '{[1,2)}'::int4multirange AS spans"""
 
     async def fetch():
         database = await asyncpg.connect(url)
@@ -268,7 +268,7 @@ def test_what_cannot_be_stored_goes_to_its_caller_and_is_reported(open_guard, ca
         assert guard.get_or_load(f"k{n}", lambda: "next") == "next"
     reported = [event.key for event in events if event.kind == "uncacheable"]
     assert reported == [f"k{n}" for n in range(len(values))]
-    assert "the value of b'k0' is not cached" in caplog.text
+    assert "'k6' is not cached: in test_values.Account, " in caplog.text
 
 
 @pytest.mark.parametrize("value", [threading.Lock(), Tagged(1, list(map(str, range(1001))))])

@@ -4,23 +4,30 @@ import copy
 import functools
 import inspect
 from collections.abc import Callable, Iterable
-from typing import Any, Concatenate, Generic, ParamSpec, Protocol, Self, TypeVar, overload
+from datetime import date
+from enum import Enum
+from numbers import Number
+from types import MethodType, NoneType
+from typing import Any, Concatenate, Generic, ParamSpec, Self, TypeVar, overload
+from uuid import UUID
 
 from ._keys import Template
-from ._options import Name, Options, Plan, full_tags, to_bytes
+from ._options import Options, full_tags, to_bytes
 
 P = ParamSpec("P")
 Q = ParamSpec("Q")
 R = TypeVar("R")
 W = TypeVar("W")
 
+_UNCHANGING = (int, str, NoneType, bytes, UUID, date, Enum, Number)
 
-class _Guard(Protocol):
-    _prefix: bytes
 
-    def _plan(self, options: Options) -> Plan: ...
-    def _get(self, key: Name, loader: Callable[[], Any], plan: Plan, source: object) -> Any: ...
-    def invalidate(self, *keys: Name) -> Any: ...
+def decorator(
+    guard: Any, key: str, ignore: Iterable[str], options: Options
+) -> Callable[[Any], Any]:
+    if not isinstance(key, str):
+        raise TypeError('key must be a template, as in @guard.cached("product:{id}")')
+    return lambda function: Cached(guard, function, key, ignore, options)
 
 
 class Cached(Generic[P, R, W]):
@@ -30,12 +37,17 @@ class Cached(Generic[P, R, W]):
 
     def __init__(
         self,
-        guard: _Guard,
+        guard: Any,
         function: Callable[..., Any],
         key: str,
         ignore: Iterable[str],
         options: Options,
     ) -> None:
+        if inspect.iscoroutinefunction(function) and not guard._is_async:
+            raise TypeError(f"{function!r} is async: use redis_guard.asyncio.Guard")
+        layers = function, inspect.unwrap(function)
+        if guard._is_async and not any(map(inspect.iscoroutinefunction, layers)):
+            raise TypeError(f"{function!r} is not async: use redis_guard.Guard")
         functools.update_wrapper(self, function)
         # With these, frameworks see a function, and whether it is async.
         for name in "__code__", "__defaults__", "__kwdefaults__", "__globals__":
@@ -49,21 +61,24 @@ class Cached(Generic[P, R, W]):
         self._tags = [to_bytes("each of tags", tag).decode() for tag in tags]
         for tag in self._tags:
             self._template.check_fields("tags", tag)
-        # An ignored argument is often a request's session, which must not outlive the request.
-        lent = self._template.ignored - {"self", "cls"}
-        own: Options = {"background": False} if lent else {}
-        self._plan = guard._plan({**own, **options, "tags": ()})
+        self._plan = self._detached = guard._plan({**options, "tags": ()})
+        if self._plan.background is None:
+            self._detached = guard._plan({**options, "tags": (), "background": True})
 
     def __call__(self, *args: P.args, **kwargs: P.kwargs) -> R:
-        given, plan = (*self._instance, *args), self._plan
-        arguments = self._template.bind(given, kwargs)
+        arguments = self._template.bind((*self._instance, *args), kwargs)
+        # A refresh may outlive the call only if the caller cannot change or close what it reads.
+        plan = self._detached
+        for argument in arguments.values():
+            if not isinstance(argument, _UNCHANGING):
+                plan = self._plan
         if self._tags:
             plan = copy.copy(plan)
             tags = (tag.format_map(arguments) for tag in self._tags)
             plan.tags = plan.tags + full_tags(self._guard._prefix, tags)
         function = self.__wrapped__
         key = self._template.render(arguments)
-        result: R = self._guard._get(key, lambda: function(*given, **kwargs), plan, function)
+        result: R = self._guard._get(key, lambda: function(*args, **kwargs), plan, function)
         return result
 
     def key(self, *args: Any, **kwargs: Any) -> str:
@@ -85,7 +100,8 @@ class Cached(Generic[P, R, W]):
         if instance is None or self._instance:
             return self
         bound = object.__new__(type(self))
-        vars(bound).update(vars(self), _instance=(instance,), __signature__=self._template.method)
+        method = MethodType(self.__wrapped__, instance)
+        vars(bound).update(vars(self), _instance=(instance,), __wrapped__=method)
         return bound
 
     def __reduce__(self) -> Any:

@@ -67,6 +67,9 @@ class Shape:
         fields = (
             dict(object.__getattribute__(value, "__dict__")) if self.kind.__dictoffset__ else {}
         )
+        if self.kind.__module__.startswith("psycopg."):
+            # Left by `Multirange[Any]()`, and never read.
+            fields.pop("__orig_class__", None)
         if self._base is object:
             if not (fields or slots) and self.kind.__eq__ is object.__eq__:
                 raise TypeError(f"{name_of(self.kind)} has only its identity")

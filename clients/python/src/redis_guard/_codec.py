@@ -1,6 +1,8 @@
 """Values as JSON, in which `{"$": [type, part, ...]}` stands for what JSON lacks."""
 
+import inspect
 import json
+import sys
 from collections.abc import Iterable
 from typing import Any
 
@@ -39,12 +41,24 @@ def _flatten(value: Any, met: dict[str, Shape] | None) -> Any:
             name = shape.name
             if met.setdefault(name, shape).kind is not kind:
                 raise TypeError(f"two classes are named {name}")
-        elif hasattr(kind, "__pydantic_fields_set__"):
-            parts[1].pop("__pydantic_fields_set__", None)
-    flat = [_flatten(part, met) for part in parts]
+        else:
+            name = name.replace("__main__", _script())
+            if hasattr(kind, "__pydantic_fields_set__"):
+                parts[1].pop("__pydantic_fields_set__", None)
+    try:
+        flat = [_flatten(part, met) for part in parts]
+    except TypeError as error:
+        raise TypeError(f"in {name_of(kind)}, {error}") from None
     if met is None and kind in (set, frozenset):
         flat.sort(key=_dump)
     return {"$": [name, *flat]}
+
+
+def _script() -> str:
+    """The name that the main module has in the processes that import it."""
+    main = sys.modules["__main__"]
+    spec, path = getattr(main, "__spec__", None), getattr(main, "__file__", "")
+    return spec.name if spec else inspect.getmodulename(path) or "__main__"
 
 
 def spell(argument: object) -> str:

@@ -135,9 +135,10 @@ class Core:
             if not isinstance(rows, Mapping):
                 raise TypeError(f"loader must return a dict by id, not {type(rows).__name__}")
             # Or a row that exists would be cached as absent.
-            absent = {str(id_of[key]) for key in keys if id_of[key] not in rows}
-            if absent and (strays := [it for it in rows if str(it) in absent]):
-                raise TypeError(f"loader returned the id {strays[0]!r}, but got another type")
+            absent = {str(it): it for it in map(id_of.get, keys) if it not in rows}
+            for it in rows if absent else ():
+                if str(it) in absent:
+                    raise TypeError(f"loader got the id {absent[str(it)]!r}, but returned {it!r}")
             return [rows.get(id_of[key]) for key in keys]
 
         values = await Read(self, plan, load, loader).run(id_of)
@@ -171,13 +172,15 @@ class Core:
             return False
         return self._backlog.hides(key, self.router.owner(key), tagged=tagged)
 
+    def name(self, key: bytes) -> str:
+        return key[len(self.prefix) :].decode(errors="backslashreplace")
+
     def report(
         self, kind: str, key: bytes, seconds: float = 0, error: BaseException | None = None
     ) -> None:
         if self._on_event:
-            name = key[len(self.prefix) :].decode(errors="backslashreplace")
             try:
-                self._on_event(Event(kind, name, seconds, error))
+                self._on_event(Event(kind, self.name(key), seconds, error))
             except Exception:
                 log.exception("on_event failed")
 
@@ -187,7 +190,7 @@ class Core:
 
     async def _keep(self) -> None:
         try:
-            while self._guard() and not self.router.closed:
+            while (self._guard() or self._backlog.pending) and not self.router.closed:
                 self.router.tick()
                 self.leases.renew()
                 if self._backlog.pending:

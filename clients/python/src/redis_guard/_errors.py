@@ -7,6 +7,13 @@ from redis import exceptions
 log = logging.getLogger("redis_guard")
 
 _PASSING = ("NOREPLICAS", "MISCONF", "BUSY", "UNBLOCKED", "CLUSTERDOWN", "MASTERDOWN", "TRYAGAIN")
+_REASONS = {
+    "loading": "another caller's load took longer than wait",
+    "failed": "another caller's load has just failed",
+    "limit": "the origin's budget of loads is used up",
+    "breaker": "the origin's breaker is open",
+    "outage": "Redis is down, and outage_loads loads are running",
+}
 
 
 class GuardError(Exception):
@@ -14,14 +21,14 @@ class GuardError(Exception):
 
 
 class Unavailable(GuardError):
-    """No value, and the caller must not go to the origin: degrade, or answer 503.
-
-    `reason` is `loading`, `failed`, `limit`, `breaker` or `outage`.
-    """
+    """No value, and the caller must not go to the origin: degrade, or answer 503."""
 
     def __init__(self, reason: str) -> None:
         super().__init__(reason)
         self.reason = reason
+
+    def __str__(self) -> str:
+        return f"{self.reason}: {_REASONS.get(self.reason, 'ask again later')}"
 
 
 class InvalidationPending(GuardError):
@@ -44,6 +51,8 @@ def explain(refusal: Exception) -> GuardError:
             "this server lacks the Guard module, or has an older one: "
             "add `loadmodule /path/to/libredis_guard.so` to its redis.conf"
         )
+    elif isinstance(refusal, exceptions.AuthenticationError):
+        text = f"Redis refused the login; check the client's username and password: {text}"
     error = GuardError(text)
     error.__cause__ = refusal
     return error

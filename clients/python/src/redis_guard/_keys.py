@@ -37,6 +37,12 @@ class _Field:
         kind = UUID if isinstance(value, UUID) else type(value)
         if self._declared:
             is_plain = kind is self._declared
+            # "7" would be another entry than 7, which the invalidation of either would miss.
+            if not is_plain and kind in _PLAIN.values():
+                raise TypeError(
+                    f"{self._name} must be {self._declared.__name__}, as it is annotated, "
+                    f"not {kind.__name__}"
+                )
         else:
             is_plain = kind in (int, UUID) or (kind is str and not _LIKE_AN_ID.fullmatch(value))
         try:
@@ -69,18 +75,15 @@ def _declared(annotation: object) -> type | None:
 
 class Template:
     def __init__(self, key: str, function: Callable[..., Any], ignore: Iterable[str]) -> None:
-        if not isinstance(key, str):
-            raise TypeError('key must be a template, as in @guard.cached("product:{id}")')
-        self.ignored = {ignore} if isinstance(ignore, str) else set(ignore)
+        self._ignored = {ignore} if isinstance(ignore, str) else set(ignore)
         self._signature = signature = inspect.signature(function)
         parameters = list(signature.parameters.values())
-        kept = [it for it in parameters if it.name not in self.ignored]
+        kept = [it for it in parameters if it.name not in self._ignored]
         self._kept = signature.replace(parameters=kept)
-        self.method = signature.replace(parameters=parameters[1:])
         simple = all(it.kind <= it.POSITIONAL_OR_KEYWORD for it in parameters)
         self._positions = list(signature.parameters) if simple else None
         self._keywords = next((it.name for it in parameters if it.kind is it.VAR_KEYWORD), None)
-        if unknown := self.ignored - signature.parameters.keys():
+        if unknown := self._ignored - signature.parameters.keys():
             raise ValueError(f"ignore names {min(unknown)!r}, which is not a parameter")
 
         literals = [""]
@@ -102,7 +105,7 @@ class Template:
                 f"key {key!r} leaves out {missing[0]}, so different calls would share a result. "
                 f"Add {{{missing[0]}}} to it, or pass ignore={missing!r} if that is right"
             )
-        if both := self.ignored.intersection(names):
+        if both := self._ignored.intersection(names):
             raise ValueError(f"ignore names {min(both)!r}, which is part of the key")
         self._head = literals[0]
         self._fields = [
@@ -123,7 +126,7 @@ class Template:
     def bind_kept(
         self, instance: tuple[object, ...], args: tuple[Any, ...], kwargs: dict[str, Any]
     ) -> dict[str, Any]:
-        if instance and next(iter(self._signature.parameters)) in self.ignored:
+        if instance and next(iter(self._signature.parameters)) in self._ignored:
             instance = ()
         return self._complete(self._kept.bind(*instance, *args, **kwargs))
 

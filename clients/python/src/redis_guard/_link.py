@@ -108,7 +108,7 @@ class Link:
         except BaseException as error:
             await self._runtime.disconnect(self.connection)
             self._connected = False
-            if isinstance(error, Exception):
+            if isinstance(error, Exception) and not self._runtime.is_interruption(error):
                 self._fail(batch, error)
                 return
             # The others' requests outlive the thread that was interrupted while it sent them.

@@ -73,7 +73,7 @@ class Plan:
         self.wait = 15 if wait is None else wait
         self.load_timeout = seconds("load_timeout", options.get("load_timeout"), 0.001, _DAY) or 30
         self.tags = full_tags(prefix, options.get("tags", ()))
-        self.background = options.get("background", True)
+        self.background = options.get("background")
         answers = options.get("answers", ())
         if not isinstance(answers, Sequence) or not all(isinstance(it, type) for it in answers):
             raise TypeError(f"answers must be a list of exception classes, not {answers!r}")

@@ -6,12 +6,12 @@ from collections import defaultdict
 from collections.abc import Awaitable, Callable, Hashable
 from typing import Any
 
-from ._errors import Unavailable
 from ._options import Plan
 from ._runtime import Runtime, Signal
 
 # Long enough to absorb a burst of quick loads, and short enough to be a quick refusal.
 _QUEUE_TIME = 0.05
+FULL = [b"retry", 0, b"outage"]
 
 
 class _Turn:
@@ -62,13 +62,14 @@ class Outage:
                     for turn in own.values():
                         turn.busy = True
                 if own:
-                    await self._lead(own, plan, depth, load)
+                    if not await self._lead(own, plan, depth, load):
+                        return dict.fromkeys(own, FULL)
                 elif not left:
                     return shared
                 elif time.monotonic() < deadline:
                     await signal.wait(deadline - time.monotonic())
                 else:
-                    raise Unavailable("loading")
+                    return {key: [b"retry", 0, b"loading"] for key in left}
         finally:
             with self._lock:
                 for key, turn in turns.items():
@@ -82,23 +83,21 @@ class Outage:
         plan: Plan,
         depth: int,
         load: Callable[[list[bytes], object], Awaitable[list[Any]]],
-    ) -> None:
-        place, answers, began = object(), None, 0
+    ) -> bool:
+        """Whether there was room for the load."""
+        place, answers, began = None, None, 0
         try:
-            admitted = await self._admit(place, depth)
+            place = await self.admit(depth)
             with self._lock:
                 began = self._clock = self._clock + 1
-            if not admitted:
-                answers = [[b"retry", 0, b"outage"]] * len(turns)
-                raise Unavailable("outage")
-            answers = await load(list(turns), place)
+            answers = await load(list(turns), place) if place else [FULL] * len(turns)
+            return bool(place)
         except Exception as error:
-            if answers is None and plan.is_failure(error):
+            if plan.is_failure(error):
                 answers = [[b"retry", 0, b"failed"]] * len(turns)
             raise
         finally:
             with self._lock:
-                self.running[depth].discard(place)
                 for index, turn in enumerate(turns.values()):
                     turn.busy = False
                     if answers:
@@ -106,13 +105,14 @@ class Outage:
                     for signal in turn.callers:
                         signal.set()
 
-    async def _admit(self, place: object, depth: int) -> bool:
-        deadline = time.monotonic() + _QUEUE_TIME
+    async def admit(self, depth: int) -> object:
+        """A place in `running` for the load to give up, or None."""
+        place, deadline = object(), time.monotonic() + _QUEUE_TIME
         while True:
             with self._lock:
                 if len(self.running[depth]) < self._cap:
                     self.running[depth].add(place)
-                    return True
+                    return place
             if not self._cap or time.monotonic() > deadline:
-                return False
+                return None
             await self._runtime.signal().wait(_QUEUE_TIME / 10)

@@ -10,6 +10,7 @@ from ._codec import TAGGED, UNCACHEABLE
 from ._errors import Unavailable, explain, is_refusal, log
 from ._leases import Answer, Lease, Ticket, answers_of
 from ._options import Plan, Tagged, full_tags, millis
+from ._outage import FULL
 from ._runtime import Command
 
 if TYPE_CHECKING:
@@ -26,6 +27,7 @@ loading: contextvars.ContextVar[tuple[set[bytes], ...]] = contextvars.ContextVar
 _MAX_DEPTH = 16
 _MAX_KEYS = 10_000
 _MAX_TAGS = 1000
+_MAX_TAGS_TIMES_KEY = 2 << 20
 _MAX_DISCARDS = 3
 _MAX_REFRESHES = 64
 _REPEAT_AFTER = 1
@@ -161,7 +163,7 @@ class Read:
         try:
             self._values[key] = core.codec.decode(data, self._loader)
         except Exception as error:
-            log.info("reloading %r, which cannot be decoded: %r", key, error)
+            log.info("reloading %.200r, which cannot be decoded: %r", core.name(key), error)
             core.report("undecodable", key, error=error)
             if leased:
                 return False
@@ -197,6 +199,7 @@ class Read:
         if self._undecodable:
             await core.router.run(self._undecodable)
             self._undecodable = []
+        in_outage = bool(self._unguarded)
         while self._unguarded:
             keys, self._unguarded = self._unguarded, []
             for key in keys:
@@ -209,7 +212,10 @@ class Read:
                     self._accept(key, reply)
         if self._uncached:
             keys, self._uncached = self._uncached, []
-            for key, (value, _) in zip(keys, await self._run_loader(keys), strict=True):
+            place = await core.outage.admit(depth()) if in_outage else object()
+            if not place:
+                self._accept(keys[0], FULL)
+            for key, (value, _) in zip(keys, await self._run_loader(keys, place), strict=True):
                 self._values[key] = value
 
     async def _refresh_behind(self, leases: list[Lease]) -> None:
@@ -240,7 +246,7 @@ class Read:
                     continue
                 core.report("fill_error", lease[0], error=reply)
                 if is_refusal(reply):
-                    log.error("cannot store %r: %r", lease[0], reply)
+                    log.error("cannot store %.200r: %r", core.name(lease[0]), reply)
         finally:
             core.leases.end(leases)
         return {key: value for key, (value, _) in zip(keys, rows, strict=True)}
@@ -259,11 +265,11 @@ class Read:
 
     def _encode(self, key: bytes, value: Any, tags: list[bytes]) -> bytes | None:
         try:
-            if len(tags) > _MAX_TAGS or len(tags) * len(key) > 2 << 20:
-                raise ValueError(f"{len(tags)} tags are too many")
+            if len(tags) > (most := min(_MAX_TAGS, _MAX_TAGS_TIMES_KEY // (len(key) or 1))):
+                raise ValueError(f"it has {len(tags)} tags, and this key may have {most}")
             return None if value is None else self._core.codec.encode(value)
         except Exception as error:
-            log.warning("the value of %r is not cached: %r", key, error)
+            log.warning("the value of %.200r is not cached: %s", self._core.name(key), error)
             self._core.report("uncacheable", key, error=error)
             return UNCACHEABLE
 

@@ -12,7 +12,7 @@ import threading
 from collections.abc import Coroutine, Sequence
 from typing import Any, Protocol, TypeVar
 
-from redis.exceptions import ResponseError
+from redis.exceptions import RedisError, ResponseError
 
 T = TypeVar("T")
 Job = Coroutine[Any, Any, object]
@@ -62,6 +62,11 @@ class Threads:
     def spawn(self, job: Job, context: contextvars.Context | None = None) -> None:
         run = (context or contextvars.Context()).run
         threading.Thread(target=run, args=(finish, job), name="redis-guard", daemon=True).start()
+
+    def is_interruption(self, error: Exception) -> bool:
+        """A signal's handler, such as a job's time limit, raises in the main thread."""
+        is_main = threading.current_thread() is threading.main_thread()
+        return is_main and not isinstance(error, RedisError | OSError)
 
     async def result_of(self, returned: Any) -> Any:
         if inspect.iscoroutine(returned):
@@ -116,6 +121,9 @@ class Tasks:
         task = self._loop.create_task(job, context=context or contextvars.Context())
         self._running.add(task)
         task.add_done_callback(self._running.discard)
+
+    def is_interruption(self, _: Exception) -> bool:
+        return False
 
     async def cancel_all(self) -> None:
         for task in self._running:

@@ -1,13 +1,12 @@
 """Guard for threads and forked workers."""
 
-import inspect
 import os
 import threading
 import weakref
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any, ParamSpec, Protocol, Self, TypeVar, Unpack, overload
 
-from ._cached import Cached
+from ._cached import Cached, decorator
 from ._core import Core, Settings
 from ._options import Id, KeyOf, Name, Options, Plan, Tagged
 from ._runtime import Threads, finish
@@ -39,13 +38,7 @@ class Guard(Settings):
 
         Each parameter must be in `key` or in `ignore`. `tags` are templates too.
         """
-
-        def decorate(function: Callable[..., Any], /) -> Any:
-            if inspect.iscoroutinefunction(function):
-                raise TypeError(f"{function.__name__} is async: use redis_guard.asyncio.Guard")
-            return Cached(self, function, key, ignore, options)
-
-        return decorate
+        return decorator(self, key, ignore, options)
 
     @overload
     def get_or_load(

@@ -1,11 +1,10 @@
 """Guard for asyncio."""
 
 import asyncio
-import inspect
 from collections.abc import Awaitable, Callable, Coroutine, Iterable, Mapping
 from typing import Any, ParamSpec, Protocol, Self, TypeVar, Unpack, overload
 
-from ._cached import Cached
+from ._cached import Cached, decorator
 from ._core import Core, Settings
 from ._errors import GuardError, InvalidationPending, Unavailable
 from ._options import Event, Id, KeyOf, Name, Options, Plan, Tagged
@@ -35,13 +34,7 @@ class Guard(Settings):
         self, key: str, *, ignore: Iterable[str] = (), **options: Unpack[Options]
     ) -> _Decorator:
         """Caches an async function, as `redis_guard.Guard.cached` does a plain one."""
-
-        def decorate(function: Callable[..., Any], /) -> Any:
-            if not any(map(inspect.iscoroutinefunction, (function, inspect.unwrap(function)))):
-                raise TypeError(f"{function!r} is not async: use redis_guard.Guard")
-            return Cached(self, function, key, ignore, options)
-
-        return decorate
+        return decorator(self, key, ignore, options)
 
     @overload
     async def get_or_load(
