@@ -12,7 +12,7 @@ from typing import Any, Concatenate, Generic, ParamSpec, Self, TypeVar, overload
 from uuid import UUID
 
 from ._keys import Template
-from ._options import Options, full_tags, to_bytes
+from ._options import Options, full_tags, listed, to_bytes
 
 P = ParamSpec("P")
 Q = ParamSpec("Q")
@@ -55,9 +55,7 @@ class Cached(Generic[P, R, W]):
         self._guard = guard
         self._template = Template(key, function, ignore)
         self._instance: tuple[object, ...] = ()
-        tags = options.get("tags", ())
-        if isinstance(tags, str | bytes):
-            raise TypeError(f"tags must be a list, such as [{tags!r}]")
+        tags = listed("tags", options.get("tags", ()))
         self._tags = [to_bytes("each of tags", tag).decode() for tag in tags]
         for tag in self._tags:
             self._template.check_fields("tags", tag)

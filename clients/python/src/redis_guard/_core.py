@@ -18,6 +18,7 @@ from ._options import (
     Plan,
     full_key,
     full_tags,
+    listed,
     seconds,
     to_bytes,
 )
@@ -120,10 +121,8 @@ class Core:
     async def get_many(
         self, ids: Iterable[Any], key_of: Callable[[Any], Name], loader: Any, plan: Plan
     ) -> dict[Any, Any]:
-        if isinstance(ids, str | bytes):
-            raise TypeError(f"ids must be a list, such as [{ids!r}]")
         id_of: dict[bytes, Any] = {}
-        for it in ids:
+        for it in listed("ids", ids):
             other = id_of.setdefault(full_key(self.prefix, key_of(it)), it)
             if other != it:
                 raise ValueError(f"key_of gives {other!r} and {it!r} the same key")

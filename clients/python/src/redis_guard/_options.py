@@ -121,10 +121,14 @@ def full_key(prefix: bytes, key: Name) -> bytes:
     return full
 
 
+def listed(name: str, items: Iterable[Id]) -> Iterable[Id]:
+    if isinstance(items, str | bytes):
+        raise TypeError(f"{name} must be a list, such as [{items!r}]")
+    return items
+
+
 def full_tags(prefix: bytes, tags: Iterable[Name]) -> list[bytes]:
-    if isinstance(tags, str | bytes):
-        raise TypeError(f"tags must be a list, such as [{tags!r}]")
-    full = (prefix + to_bytes("each of tags", tag) for tag in tags)
+    full = (prefix + to_bytes("each of tags", tag) for tag in listed("tags", tags))
     return [
         tag
         if len(tag) <= _MAX_TAG_BYTES

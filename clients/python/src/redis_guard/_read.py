@@ -37,6 +37,11 @@ def depth() -> int:
     return min(sum(map(bool, loading.get())), _MAX_DEPTH)
 
 
+def _is_own(key: bytes) -> bool:
+    """Whether the caller is inside this key's loader, and so would wait for itself."""
+    return any(key in keys for keys in loading.get())
+
+
 def read_options(plan: Plan) -> Command:
     return (*plan.read, b"DEPTH", depth()) if loading.get() else plan.read
 
@@ -126,8 +131,7 @@ class Read:
             case [b"null", _] if not core.hides(key, tagged=True):
                 self._values[key] = None
                 core.report("null", key)
-            case [b"retry", _, b"loading"] if any(key in keys for keys in loading.get()):
-                # Waiting would be waiting for itself.
+            case [b"retry", _, b"loading"] if _is_own(key):
                 self._uncached.append(key)
             case [b"retry", ms, b"loading" | b"limit"] if time.monotonic() < self._deadline:
                 pause = ms / 1000 if self._ticket else 0
@@ -147,8 +151,7 @@ class Read:
                 self._bypass(key)
 
     def _bypass(self, key: bytes) -> None:
-        is_own = any(key in keys for keys in loading.get())
-        (self._uncached if is_own else self._unguarded).append(key)
+        (self._uncached if _is_own(key) else self._unguarded).append(key)
 
     def _hold(self, leases: list[Lease], key: bytes, token: bytes) -> None:
         leases.append((key, token))
@@ -184,15 +187,16 @@ class Read:
             leases, self._refreshes = self._refreshes, []
             if len(core.refreshes) < _MAX_REFRESHES:
                 core.refreshes.add(leases[0])
-                core.runtime.spawn(self._refresh_behind(leases), contextvars.copy_context())
+                behind = Read(core, self._plan, self._load, self._loader)
+                core.runtime.spawn(behind._refresh_behind(leases), contextvars.copy_context())
             else:
                 core.leases.end(leases)
         if self._leases:
-            self._values |= await self._fill(self._leases)
+            await self._fill(self._leases)
             self._leases = []
         if self._refreshes:
             try:
-                self._values |= await self._fill(self._refreshes)
+                await self._fill(self._refreshes)
             except Exception:
                 log.warning("a refresh failed", exc_info=True)
             self._refreshes = []
@@ -215,8 +219,7 @@ class Read:
             place = await core.outage.admit(depth()) if in_outage else object()
             if not place:
                 self._accept(keys[0], FULL)
-            for key, (value, _) in zip(keys, await self._run_loader(keys, place), strict=True):
-                self._values[key] = value
+            await self._run_loader(keys, place)
 
     async def _refresh_behind(self, leases: list[Lease]) -> None:
         try:
@@ -228,18 +231,16 @@ class Read:
         finally:
             self._core.refreshes.discard(leases[0])
 
-    async def _fill(self, leases: list[Lease]) -> dict[bytes, Any]:
-        core, keys = self._core, [key for key, _ in leases]
+    async def _fill(self, leases: list[Lease]) -> None:
+        core = self._core
         try:
             try:
-                rows = await self._run_loader(keys)
+                tags = await self._run_loader([key for key, _ in leases], object())
             except Exception as error:
                 if self._plan.is_failure(error):
                     core.leases.end(leases, b"GUARD.FAIL")
                 raise
-            fills = [
-                (it[0], self._fill_for(it, *row)) for it, row in zip(leases, rows, strict=True)
-            ]
+            fills = [(key, self._fill_for(key, token, tags[key])) for key, token in leases]
             for lease, reply in zip(leases, await core.router.run(fills), strict=True):
                 if not isinstance(reply, Exception):
                     core.leases.renew_until.pop(lease, None)
@@ -249,11 +250,9 @@ class Read:
                     log.error("cannot store %.200r: %r", core.name(lease[0]), reply)
         finally:
             core.leases.end(leases)
-        return {key: value for key, (value, _) in zip(keys, rows, strict=True)}
 
-    def _fill_for(self, lease: Lease, value: Any, tags: list[bytes]) -> Command:
-        key, token = lease
-        data = self._encode(key, value, tags)
+    def _fill_for(self, key: bytes, token: bytes, tags: list[bytes]) -> Command:
+        data = self._encode(key, tags)
         if data == UNCACHEABLE:
             # This tells all the waiters at once to load for themselves, and then it is gone.
             brief = (b"PX", 1, b"JITTER", 0, b"STALE", 0, b"AHEAD", 0)
@@ -263,7 +262,8 @@ class Read:
             return (b"GUARD.SETNULL", key, *self._plan.null, *tail)
         return (b"GUARD.SETJ", key, TAGGED + data if tags else data, *self._plan.value, *tail)
 
-    def _encode(self, key: bytes, value: Any, tags: list[bytes]) -> bytes | None:
+    def _encode(self, key: bytes, tags: list[bytes]) -> bytes | None:
+        value = self._values[key]
         try:
             if len(tags) > (most := min(_MAX_TAGS, _MAX_TAGS_TIMES_KEY // (len(key) or 1))):
                 raise ValueError(f"it has {len(tags)} tags, and this key may have {most}")
@@ -274,18 +274,14 @@ class Read:
             return UNCACHEABLE
 
     async def _load_to_share(self, keys: list[bytes], place: object) -> list[Any]:
-        rows = await self._run_loader(keys, place)
-        self._values |= {key: value for key, (value, _) in zip(keys, rows, strict=True)}
-        return [self._encode(key, self._values[key], []) for key in keys]
+        await self._run_loader(keys, place)
+        return [self._encode(key, []) for key in keys]
 
-    async def _run_loader(
-        self, keys: list[bytes], place: object = None
-    ) -> list[tuple[Any, list[bytes]]]:
-        """Each key's value and tags. `place` is the load's place under the outage cap."""
+    async def _run_loader(self, keys: list[bytes], place: object) -> dict[bytes, list[bytes]]:
+        """Notes the keys' values, and gives their tags. `place` counts towards the outage cap."""
         core, own, began = self._core, set(keys), time.monotonic()
         running = core.outage.running[depth()]
         outer = loading.set((*filter(None, loading.get()), own))
-        place = place or object()
         running.add(place)
         try:
             rows = await self._load(keys)
@@ -297,10 +293,11 @@ class Read:
             own.clear()
             loading.reset(outer)
         core.report("load", keys[0], time.monotonic() - began)
-        return [self._untag(row) for row in rows]
+        return {key: self._note(key, row) for key, row in zip(keys, rows, strict=True)}
 
-    def _untag(self, row: Any) -> tuple[Any, list[bytes]]:
+    def _note(self, key: bytes, row: Any) -> list[bytes]:
         tags = self._plan.tags
         if isinstance(row, Tagged):
             row, tags = row.value, tags + full_tags(self._core.prefix, row.tags)
-        return row, list(dict.fromkeys(tags))
+        self._values[key] = row
+        return list(dict.fromkeys(tags))
