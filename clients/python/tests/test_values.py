@@ -210,9 +210,22 @@ def find_product() -> Product | None:
     return Product(1, [PercentRule("b", 10)])
 
 
+class Products:
+    def find(self) -> Product | None:
+        return find_product()
+
+
+SHOP = SimpleNamespace(products=Products())
+
+
 @pytest.mark.parametrize(
     "loader",
-    [find_product, lambda: find_product(), lambda: Product(1, [PercentRule("b", 10)])],
+    [
+        find_product,
+        lambda: find_product(),
+        lambda: SHOP.products.find(),
+        lambda: Product(1, [PercentRule("b", 10)]),
+    ],
 )
 def test_a_new_process_builds_the_classes_that_the_loader_names(server, open_guard, loader):
     for _ in range(2):

@@ -107,8 +107,13 @@ def named_by(loader: object) -> list[object]:
         loader = loader.func
     named: list[object] = [loader]
     with contextlib.suppress(TypeError, ValueError):
-        seen = inspect.getclosurevars(inspect.unwrap(loader))  # type: ignore[arg-type]
+        function = inspect.unwrap(loader)  # type: ignore[arg-type]
+        seen = inspect.getclosurevars(function)
         named += [*seen.globals.values(), *seen.nonlocals.values()]
+        # In the order of their first use, which follows `self.products.find(id)` to `find`.
+        for name in function.__code__.co_names:
+            found = [inspect.getattr_static(it, name, None) for it in named]
+            named += [it for it in found if it is not None]
     hints = [_hints(it).get("return") for it in named if inspect.isroutine(it)]
     return hints if hints and hints[0] else hints + [it for it in named if isinstance(it, type)]
 
