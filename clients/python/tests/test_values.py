@@ -298,3 +298,8 @@ def test_the_waiters_for_what_cannot_be_stored_all_load_at_once(server, guard, v
         waiters = [pool.submit(guard.get_or_load, "k", together.wait) for _ in range(20)]
         holder.result()
         assert sorted(it.result() for it in waiters) == list(range(20))
+
+
+def test_two_classes_of_one_name_are_not_taken_for_each_other(guard):
+    rows = [make_dataclass("Item", [("a", int)])(1) for _ in range(2)]
+    assert [guard.get_or_load("k", lambda: rows) for _ in range(2)] == [rows, rows]

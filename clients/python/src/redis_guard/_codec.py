@@ -22,7 +22,7 @@ _dump = json.JSONEncoder(ensure_ascii=False, check_circular=False, separators=("
 _load_plain = json.JSONDecoder().decode
 
 
-def _flatten(value: Any, met: dict[str, Shape] | None) -> Any:
+def _flatten(value: Any, met: set[Shape] | None) -> Any:
     """Notes the classes in `met`. Without that, the result is for a key, and is canonical."""
     kind = type(value)
     if kind in _SCALARS:
@@ -39,8 +39,7 @@ def _flatten(value: Any, met: dict[str, Shape] | None) -> Any:
         parts = shape.take_apart(value)
         if met is not None:
             name = shape.name
-            if met.setdefault(name, shape).kind is not kind:
-                raise TypeError(f"two classes are named {name}")
+            met.add(shape)
         else:
             name = name.replace("__main__", _script())
             if hasattr(kind, "__pydantic_fields_set__"):
@@ -86,11 +85,11 @@ class Codec:
         if type(value) is bytes:
             data = _RAW + value
         else:
-            met: dict[str, Shape] = {}
+            met: set[Shape] = set()
             text = _dump(_flatten(value, met))
-            for name, shape in met.items():
-                if self._allowed.setdefault(name, shape).kind is not shape.kind:
-                    raise TypeError(f"two classes are named {name}")
+            for shape in met:
+                if self._allowed.setdefault(shape.name, shape).kind is not shape.kind:
+                    raise TypeError(f"two classes are named {shape.name}")
             if '{"$":' in text:
                 self._load(text)
             data = text.encode(errors="surrogatepass")

@@ -5,7 +5,6 @@ import inspect
 import operator
 import re
 import string
-import typing
 from collections.abc import Callable, Iterable
 from datetime import date
 from typing import Any
@@ -64,12 +63,9 @@ def _escape(match: re.Match[str]) -> str:
 
 def _declared(annotation: object) -> type | None:
     """The one type of id that an annotation allows, besides None."""
-    names = set(re.findall(r"\w+", str(annotation))) - {"class", "uuid", "datetime", "typing"}
-    names -= {"Optional", "None"}
-    if typing.get_origin(annotation) is typing.Annotated:
-        return _declared(typing.get_args(annotation)[0])
-    if annotated := re.match(r"(?:\w+\.)?Annotated\[([^,]+),", str(annotation)):
-        return _declared(annotated[1])
+    text = re.sub(r"^(?:\w+\.)?Annotated\[([^,]+),.*", r"\1", str(annotation), flags=re.DOTALL)
+    names = set(re.findall(r"\w+", text))
+    names -= {"class", "uuid", "datetime", "typing", "Optional", "None"}
     return _PLAIN.get(names.pop()) if len(names) == 1 else None
 
 

@@ -9,6 +9,8 @@ from typing import Any
 from ._options import Plan
 from ._runtime import Runtime, Signal
 
+_Load = Callable[[list[bytes], object], Awaitable[list[Any]]]
+
 # Long enough to absorb a burst of quick loads, and short enough to be a quick refusal.
 _QUEUE_TIME = 0.05
 FULL = [b"retry", 0, b"outage"]
@@ -34,11 +36,7 @@ class Outage:
         self._clock = 0
 
     async def share(
-        self,
-        keys: list[bytes],
-        plan: Plan,
-        depth: int,
-        load: Callable[[list[bytes], object], Awaitable[list[Any]]],
+        self, keys: list[bytes], plan: Plan, depth: int, load: _Load
     ) -> dict[bytes, Any]:
         """Loads some keys, and gives other callers' answers for the rest, as Redis would.
 
@@ -77,13 +75,7 @@ class Outage:
                     if not turn.callers:
                         del self._turns[key, plan.lag]
 
-    async def _lead(
-        self,
-        turns: dict[bytes, _Turn],
-        plan: Plan,
-        depth: int,
-        load: Callable[[list[bytes], object], Awaitable[list[Any]]],
-    ) -> bool:
+    async def _lead(self, turns: dict[bytes, _Turn], plan: Plan, depth: int, load: _Load) -> bool:
         """Whether there was room for the load."""
         place, answers, began = None, None, 0
         try:

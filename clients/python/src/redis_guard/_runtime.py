@@ -10,20 +10,13 @@ import contextvars
 import inspect
 import threading
 from collections.abc import Coroutine, Sequence
-from typing import Any, Protocol, TypeVar
+from typing import Any, TypeVar
 
 from redis.exceptions import RedisError, ResponseError
 
 T = TypeVar("T")
 Job = Coroutine[Any, Any, object]
 Command = tuple[bytes | int, ...]
-
-
-class Signal(Protocol):
-    """Wakes one waiter, now or when it next waits."""
-
-    def set(self) -> None: ...
-    async def wait(self, timeout: float | None = None) -> object: ...
 
 
 def finish(coroutine: Coroutine[Any, Any, T]) -> T:
@@ -56,7 +49,7 @@ class _ThreadSignal:
 class Threads:
     blocks = True
 
-    def signal(self) -> Signal:
+    def signal(self) -> _ThreadSignal:
         return _ThreadSignal()
 
     def spawn(self, job: Job, context: contextvars.Context | None = None) -> None:
@@ -114,7 +107,7 @@ class Tasks:
         self._loop = asyncio.get_running_loop()
         self._running: set[asyncio.Task[object]] = set()
 
-    def signal(self) -> Signal:
+    def signal(self) -> _TaskSignal:
         return _TaskSignal(self._loop)
 
     def spawn(self, job: Job, context: contextvars.Context | None = None) -> None:
@@ -167,3 +160,5 @@ class Tasks:
 
 
 Runtime = Threads | Tasks
+# Wakes one waiter, now or when it next waits.
+Signal = _ThreadSignal | _TaskSignal
