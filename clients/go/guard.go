@@ -72,7 +72,7 @@ func New(client redis.UniversalClient, config Config) (*Guard, error) {
 	config.Timeout = cmp.Or(config.Timeout, 500*time.Millisecond)
 	config.OutageLoads = max(cmp.Or(config.OutageLoads, defaultOutageLoads), 0)
 	config.PendingKeys = cmp.Or(config.PendingKeys, 100_000)
-	defaults, err := settings{wait: 15 * time.Second, loadTimeout: 30 * time.Second}.with(config.Defaults)
+	defaults, err := builtIn.with(config.Defaults)
 	if err != nil {
 		return nil, err
 	}

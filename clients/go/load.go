@@ -20,11 +20,6 @@ const (
 	unstorable = "\x00guard"
 )
 
-type lease struct {
-	place      int
-	key, token string
-}
-
 // A scope is what a loader's context carries.
 type scope struct {
 	depth  int
@@ -121,10 +116,10 @@ func hasEnded(ctx context.Context) bool {
 }
 
 // loadAndFill ends the leases, whatever the loader does.
-func (c *call[V]) loadAndFill(ctx context.Context, leases []lease) (map[int]V, error) {
+func (c *call[V]) loadAndFill(ctx context.Context, leases []answer) (map[int]V, error) {
 	places := make([]int, len(leases))
 	for i, l := range leases {
-		places[i] = l.place
+		places[i] = c.places[l.key]
 	}
 	ending, unfilled := "guard.release", leases
 	loading, loaded := context.WithCancelCause(ctx)
@@ -155,20 +150,20 @@ func (c *call[V]) loadAndFill(ctx context.Context, leases []lease) (map[int]V, e
 	return r.rows, nil
 }
 
-func (c *call[V]) fill(l lease, r result[V]) *request {
+func (c *call[V]) fill(l answer, r result[V]) *request {
 	s, tags := &c.settings, r.scope.tagsOf(l.key)
 	var fill *request
 	var err error
-	if value, found := r.rows[l.place]; found {
+	if value, found := r.rows[c.places[l.key]]; found {
 		var text []byte
 		text, err = encode(&value)
 		fill = command("guard.setj", l.key, text, "LEASE", l.token)
-		fill.args = appendIf(fill.args, s.ttl > 0, "TTL", s.ttl)
-		fill.args = appendIf(fill.args, s.given.stale, "STALE", s.stale)
-		fill.args = appendIf(fill.args, s.given.ahead, "AHEAD", s.ahead)
+		fill.args = appendTime(fill.args, "TTL", s.ttl)
+		fill.args = appendTime(fill.args, "STALE", s.stale)
+		fill.args = appendTime(fill.args, "AHEAD", s.ahead)
 	} else {
 		fill = command("guard.setnull", l.key, "LEASE", l.token)
-		fill.args = appendIf(fill.args, s.nullTTL > 0, "TTL", s.nullTTL)
+		fill.args = appendTime(fill.args, "TTL", s.nullTTL)
 	}
 	if len(tags) > 1000 || len(tags)*len(l.key) > 2<<20 {
 		err = fmt.Errorf("its %d tags are more than an entry can have", len(tags))
@@ -177,8 +172,8 @@ func (c *call[V]) fill(l lease, r result[V]) *request {
 		c.g.report("a value cannot be cached", l.key, err)
 		return command("guard.setj", l.key, unstorable, "LEASE", l.token, "TTL", "1ms", "JITTER", "0", "STALE", "0", "AHEAD", "0")
 	}
-	fill.args = appendIf(fill.args, s.given.jitter, "JITTER", s.jitter)
-	fill.args = appendIf(fill.args, s.lag > 0, "LAG", s.lag)
+	fill.args = appendTime(fill.args, "JITTER", s.jitter)
+	fill.args = appendTime(fill.args, "LAG", s.lag)
 	if len(tags) > 0 {
 		fill.args = append(fill.args, "TAGS", len(tags))
 		for _, tag := range tags {
@@ -189,7 +184,7 @@ func (c *call[V]) fill(l lease, r result[V]) *request {
 }
 
 // refresh loads in the background. It has the caller's values, and ends only with the Guard.
-func (c *call[V]) refresh(leases []lease) {
+func (c *call[V]) refresh(leases []answer) {
 	ctx, cancel := context.WithCancel(context.WithoutCancel(c.ctx))
 	defer cancel()
 	defer context.AfterFunc(c.g.life, cancel)()
@@ -208,7 +203,7 @@ func (c *call[V]) refresh(leases []lease) {
 var errLoaded = errors.New("the load is over")
 
 // renew keeps the leases until the load is over, and ends them if the loader outstays its context.
-func (g *Guard) renew(ctx context.Context, leases []lease, s *settings) {
+func (g *Guard) renew(ctx context.Context, leases []answer, s *settings) {
 	hold, timeout := s.hold, time.After(s.loadTimeout)
 	for {
 		pause := slowLoad
@@ -220,7 +215,7 @@ func (g *Guard) renew(ctx context.Context, leases []lease, s *settings) {
 			return
 		case <-ctx.Done():
 			if context.Cause(ctx) != errLoaded {
-				g.endLeases("guard.release", leases)
+				g.release(leases)
 			}
 			return
 		case <-timeout:
@@ -229,7 +224,7 @@ func (g *Guard) renew(ctx context.Context, leases []lease, s *settings) {
 		case <-time.After(pause):
 		}
 		if hold > 0 {
-			g.run(forEach("guard.renew", leases)...)
+			g.run(forLeases("guard.renew", leases)...)
 			continue
 		}
 		// A batch's keys nearly always share a policy.
@@ -242,31 +237,24 @@ func (g *Guard) renew(ctx context.Context, leases []lease, s *settings) {
 	}
 }
 
-func forEach(name string, leases []lease) []*request {
-	requests := make([]*request, len(leases))
-	for i, l := range leases {
-		requests[i] = command(name, l.key, l.token)
+// forLeases has a command for each lease among the answers.
+func forLeases(name string, answers []answer) (requests []*request) {
+	for _, a := range answers {
+		if a.token != "" {
+			requests = append(requests, command(name, a.key, a.token))
+		}
 	}
 	return requests
 }
 
 // endLeases does not wait. If it fails, their connection has closed or will, which ends them too.
-func (g *Guard) endLeases(name string, leases []lease) {
-	if len(leases) > 0 {
-		g.spawn(func() { g.run(forEach(name, leases)...) })
+func (g *Guard) endLeases(name string, answers []answer) {
+	if requests := forLeases(name, answers); len(requests) > 0 {
+		g.spawn(func() { g.run(requests...) })
 	}
 }
 
-// release gives up the leases among the answers.
-func (g *Guard) release(answers []answer) {
-	var leases []lease
-	for _, a := range answers {
-		if a.token != "" {
-			leases = append(leases, lease{key: a.key, token: a.token})
-		}
-	}
-	g.endLeases("guard.release", leases)
-}
+func (g *Guard) release(answers []answer) { g.endLeases("guard.release", answers) }
 
 // abandon releases the leases that reads bring after their caller has gone.
 func (g *Guard) abandon(jobs []*job) {

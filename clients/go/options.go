@@ -10,14 +10,20 @@ import (
 // An Option changes a read. What is not set comes from the server's policy for the key.
 type Option func(*settings)
 
+// unset leaves a duration to the server's policy.
+const unset = -1
+
 type settings struct {
-	ttl, nullTTL, jitter, stale, ahead, hold, lag time.Duration
-	// given marks the options for which 0 differs from the policy's value.
-	given             struct{ jitter, stale, ahead bool }
-	wait, loadTimeout time.Duration
-	tags              []string
-	isFailure         func(error) bool
-	err               error
+	ttl, nullTTL, jitter, stale, ahead, hold, lag, wait, loadTimeout time.Duration
+
+	tags      []string
+	isFailure func(error) bool
+	err       error
+}
+
+var builtIn = settings{
+	ttl: unset, nullTTL: unset, jitter: unset, stale: unset, ahead: unset, hold: unset, lag: unset,
+	wait: 15 * time.Second, loadTimeout: 30 * time.Second,
 }
 
 // TTL is how long a value is fresh.
@@ -31,19 +37,13 @@ func NullTTL(d time.Duration) Option {
 }
 
 // Jitter is the most extra freshness that an entry gets, so that entries do not expire together.
-func Jitter(d time.Duration) Option {
-	return func(s *settings) { s.jitter, s.given.jitter = s.check("Jitter", d, 0), true }
-}
+func Jitter(d time.Duration) Option { return func(s *settings) { s.jitter = s.check("Jitter", d, 0) } }
 
 // Stale is how long past its TTL a value is served while one reader refreshes it.
-func Stale(d time.Duration) Option {
-	return func(s *settings) { s.stale, s.given.stale = s.check("Stale", d, 0), true }
-}
+func Stale(d time.Duration) Option { return func(s *settings) { s.stale = s.check("Stale", d, 0) } }
 
 // Ahead is how long before the end of its TTL a value is refreshed.
-func Ahead(d time.Duration) Option {
-	return func(s *settings) { s.ahead, s.given.ahead = s.check("Ahead", d, 0), true }
-}
+func Ahead(d time.Duration) Option { return func(s *settings) { s.ahead = s.check("Ahead", d, 0) } }
 
 // Hold is how long a lease lasts if its process hangs.
 func Hold(d time.Duration) Option {
@@ -96,9 +96,10 @@ func millis(d time.Duration) string {
 	return strconv.FormatInt(int64((d+time.Millisecond-1)/time.Millisecond), 10) + "ms"
 }
 
-func appendIf(args []any, given bool, name string, d time.Duration) []any {
-	if given {
-		return append(args, name, millis(d))
+// appendTime adds an option of a command, unless it is unset.
+func appendTime(args []any, name string, d time.Duration) []any {
+	if d == unset {
+		return args
 	}
-	return args
+	return append(args, name, millis(d))
 }

@@ -34,16 +34,16 @@ type call[V any] struct {
 	settings settings
 	load     loader[V]
 	wants    []want[V]
-	places   map[string]int
+	places   map[string]int // nil for one key, whose place is 0
 	open     int
 	deadline time.Time
 
 	box     *mailbox
 	waitsOn []*node
-	tokens  map[string]bool // a lease can come twice
+	tokens  set
 
 	// What the last answers left to do.
-	leases, refreshes []lease
+	leases, refreshes []answer
 	unguarded, alone  []int
 	discards          []*request
 }
@@ -69,7 +69,7 @@ func read[V any](ctx context.Context, g *Guard, wants []want[V], options []Optio
 		if len(answers) == 0 {
 			answers, err = c.ask(all)
 		}
-		for _, a := range answers {
+		for _, a := range c.claim(answers) {
 			err = cmp.Or(err, c.accept(a))
 		}
 		if err = c.act(err); err != nil || c.open == 0 {
@@ -99,20 +99,19 @@ func (c *call[V]) end() {
 	c.g.release(c.claim(unread))
 }
 
-// claim returns the answers whose lease is new to this call.
+// claim drops the leases that this call has had already, since one can come twice.
 func (c *call[V]) claim(answers []answer) []answer {
-	return slices.DeleteFunc(answers, func(a answer) bool { return !c.claims(a) })
-}
-
-func (c *call[V]) claims(a answer) bool {
-	if a.token == "" || c.tokens[a.key+" "+a.token] {
-		return false
-	}
-	if c.tokens == nil {
-		c.tokens = map[string]bool{}
-	}
-	c.tokens[a.key+" "+a.token] = true
-	return true
+	return slices.DeleteFunc(answers, func(a answer) bool {
+		if a.token == "" {
+			return false
+		}
+		if c.tokens == nil {
+			c.tokens = set{}
+		}
+		known := c.tokens[a.key+" "+a.token]
+		c.tokens[a.key+" "+a.token] = true
+		return known
+	})
 }
 
 // ask reads the keys that are due.
@@ -172,7 +171,7 @@ func (c *call[V]) request(keys []string, wait time.Duration) *request {
 	if depth := depthOf(c.ctx); depth > 0 {
 		args = append(args, "DEPTH", depth)
 	}
-	return &request{key: keys[0], args: appendIf(args, c.settings.hold > 0, "HOLD", c.settings.hold)}
+	return &request{key: keys[0], args: appendTime(args, "HOLD", c.settings.hold)}
 }
 
 // group puts together the keys that one command can read: in a Cluster, those with one hash tag.
@@ -199,11 +198,9 @@ func (g *Guard) group(keys []string) (groups [][]string) {
 // accept notes what an answer means for its key. An error ends the call.
 func (c *call[V]) accept(a answer) error {
 	place := c.places[a.key]
-	w, isNew := &c.wants[place], c.claims(a)
+	w := &c.wants[place]
 	if w.settled {
-		if isNew {
-			c.g.release([]answer{a})
-		}
+		c.g.release([]answer{a})
 		return nil
 	}
 	if isFault(a.err) {
@@ -222,15 +219,15 @@ func (c *call[V]) accept(a answer) error {
 		return nil
 	case "null":
 	case "lease":
-		c.leases = append(c.leases, lease{place, a.key, a.token})
+		c.leases = append(c.leases, a)
 	case "hit", "stale", "refresh":
 		err := decode(a.value, &w.value)
 		switch w.found = err == nil; {
-		case w.found && isNew:
-			c.refreshes = append(c.refreshes, lease{place, a.key, a.token})
+		case w.found && a.token != "":
+			c.refreshes = append(c.refreshes, a)
 		case w.found:
-		case isNew:
-			c.leases = append(c.leases, lease{place, a.key, a.token})
+		case a.token != "":
+			c.leases = append(c.leases, a)
 		case a.value == unstorable || w.discarded:
 			// Two versions of a type may be taking turns in the entry.
 			c.alone = append(c.alone, place)
@@ -258,7 +255,7 @@ func (c *call[V]) act(err error) error {
 		c.g.spawn(func() { c.refresh(refreshes) })
 	}
 	if err != nil {
-		c.g.endLeases("guard.release", leases)
+		c.g.release(leases)
 		return err
 	}
 	if len(leases) > 0 {
