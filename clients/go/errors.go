@@ -1,6 +1,7 @@
 package guard
 
 import (
+	"cmp"
 	"database/sql"
 	"errors"
 	"fmt"
@@ -47,8 +48,12 @@ func refusedWith(err error, codes ...string) bool {
 }
 
 // isFault says whether the request or the setup is wrong, so that going to the origin would hide it.
-func isFault(err error) bool {
-	return isFinal(err) || refusedWith(err, "NOPERM", "NOAUTH", "WRONGPASS")
+func (g *Guard) isFault(err error) bool {
+	return isFinal(err) || refusedWith(err, "NOPERM", "NOAUTH", "WRONGPASS") || g.needsClusterClient(err)
+}
+
+func (g *Guard) needsClusterClient(err error) bool {
+	return g.servers.cluster == nil && refusedWith(err, "MOVED", "CROSSSLOT")
 }
 
 // isFinal says whether no retry can succeed. A command that the user may not run is retried until
@@ -58,12 +63,19 @@ func isFinal(err error) bool {
 		!strings.Contains(err.Error(), "ERR max ") && !strings.Contains(err.Error(), "permissions to run")
 }
 
-func withAdvice(err error) error {
+// fault is err as a caller gets it.
+func (g *Guard) fault(err error) error {
+	return cmp.Or(g.closed(), fmt.Errorf("guard: %w", g.withAdvice(err)))
+}
+
+func (g *Guard) withAdvice(err error) error {
 	switch {
+	case g.needsClusterClient(err):
+		return fmt.Errorf("this server is in a Cluster: use redis.NewClusterClient: %w", err)
 	case refusedWith(err, "READONLY"):
-		return fmt.Errorf("guard: this server is a replica, and only primaries are read: %w", err)
+		return fmt.Errorf("this server is a replica, and only primaries are read: %w", err)
 	case refusedWith(err, "ERR") && strings.Contains(err.Error(), "unknown command"):
-		return fmt.Errorf("guard: this server lacks the Guard module, or has an older one than this package "+
+		return fmt.Errorf("this server lacks the Guard module, or has an older one than this package "+
 			`needs: add "loadmodule /path/to/libredis_guard.so" to its redis.conf: %w`, err)
 	}
 	return err

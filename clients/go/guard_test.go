@@ -5,6 +5,9 @@ import (
 	"database/sql"
 	"errors"
 	"fmt"
+	"log/slog"
+	"net"
+	"os"
 	"runtime"
 	"strings"
 	"sync"
@@ -68,6 +71,36 @@ func TestRowsLoadedAfterTheContextEndedAreNotCached(t *testing.T) {
 	})), "half the rows")
 	s.expect(get(s, "k", "all the rows"), "all the rows")
 	s.waitFor("guard_fenced", 0)
+}
+
+func TestAPageBuiltFromALoadThatWasCutShortIsNotCached(t *testing.T) {
+	s := start(t)
+	must(guard.GetOrLoad(s.ctx, s.guard, "page", func(ctx context.Context) (string, error) {
+		return guard.GetOrLoad(ctx, s.guard, "rows", func(ctx context.Context) (string, error) {
+			<-ctx.Done()
+			return "half the rows", nil
+		}, guard.LoadTimeout(time.Millisecond))
+	}))
+	s.expect(get(s, "page", "all the rows"), "all the rows")
+}
+
+func TestEachDepthHasItsOwnCapInAnOutage(t *testing.T) {
+	s := start(t)
+	s.socket += "-missing"
+	g := must(guard.New(s.client(redis.Options{}), guard.Config{OutageLoads: 1, Logger: slog.New(slog.DiscardHandler)}))
+	defer g.Close(s.ctx)
+	var nest func(ctx context.Context, depth int) (int, error)
+	nest = func(outer context.Context, depth int) (int, error) {
+		return guard.GetOrLoad(outer, g, fmt.Sprint(depth), func(inner context.Context) (int, error) {
+			_, err := guard.GetOrLoad(outer, g, "another at this depth", giving(0))
+			s.expectError(err, "unavailable: outage")
+			if depth == 3 {
+				return depth, nil
+			}
+			return nest(inner, depth+1)
+		})
+	}
+	s.expect(must(nest(s.ctx, 0)), 3)
 }
 
 // stale caches 1, which the next read refreshes.
@@ -191,11 +224,14 @@ func TestAWrongSetupSaysWhatToDo(t *testing.T) {
 		_, err := guard.GetOrLoad(s.ctx, g, "k", giving(1), options...)
 		return err
 	}
-	s.expectError(read(s.guard), "loadmodule")
+	s.expect(strings.Count(read(s.guard).Error(), "loadmodule"), 1)
+	s.until("a report", func() bool { return s.reported("Redis cannot be used") })
 	s.expectError(s.guard.Invalidate(s.ctx, "k"), "loadmodule")
 	s.expectError(read(s.guard, guard.TTL(600)), "TTL is 600ns")
 	s.expectError(read(s.guard, guard.TTL(time.Second), guard.Ahead(time.Minute)), "shorter than the TTL")
-	s.expectError(read(s.open(s.client(redis.Options{Username: "nobody", Password: "wrong"}))), "WRONGPASS")
+	s.expectError(read(s.open(s.client(redis.Options{Username: "nobody", Password: "wrong"}))), "guard: WRONGPASS")
+
+	s.expectError(read(s.guard, nil), "Option is nil")
 
 	ring := redis.NewRing(&redis.RingOptions{Addrs: map[string]string{"a": s.socket}})
 	_, err := guard.New(ring, guard.Config{})
@@ -203,4 +239,19 @@ func TestAWrongSetupSaysWhatToDo(t *testing.T) {
 	s.expectError(err, "use a ClusterClient")
 	_, err = guard.New((*redis.Client)(nil), guard.Config{})
 	s.expectError(err, "redis.NewClient")
+}
+
+func TestAPlainClientOnAClusterIsToldSo(t *testing.T) {
+	s := startWith(t, "--loadmodule", os.Getenv("GUARD_MODULE"), "--cluster-enabled", "yes", "--cluster-port", freePort(), "--bind", "127.0.0.1")
+	must(s.redis.ClusterAddSlotsRange(s.ctx, 0, 16383).Result())
+	s.until("the Cluster", func() bool { return strings.Contains(s.redis.ClusterInfo(s.ctx).Val(), "cluster_state:ok") })
+	_, err := guard.GetOrLoadMany(s.ctx, s.open(s.redis), []string{"a", "b"}, strings.ToLower,
+		func(context.Context, []string) (map[string]int, error) { return nil, nil })
+	s.expectError(err, "redis.NewClusterClient")
+}
+
+func freePort() string {
+	listener := must(net.Listen("tcp", "127.0.0.1:0"))
+	defer listener.Close()
+	return fmt.Sprint(listener.Addr().(*net.TCPAddr).Port)
 }

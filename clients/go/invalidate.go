@@ -73,9 +73,9 @@ func (g *Guard) verdict(errs []error) error {
 		return nil
 	}
 	if final := slices.IndexFunc(errs, isFinal); final >= 0 {
-		return errs[final]
+		return g.fault(errs[final])
 	}
-	return cmp.Or(g.closed(), fmt.Errorf("%w: %w", ErrPending, errs[0]))
+	return cmp.Or(g.closed(), fmt.Errorf("%w: %w", ErrPending, g.withAdvice(errs[0])))
 }
 
 // delete sends a command for each key: in a Cluster they differ in slot, and one bad key would

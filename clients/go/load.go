@@ -8,6 +8,7 @@ import (
 	"runtime/debug"
 	"slices"
 	"sync"
+	"sync/atomic"
 	"time"
 )
 
@@ -24,6 +25,7 @@ const (
 type scope struct {
 	depth  int
 	prefix string
+	cut    atomic.Bool // a load inside it was cut short
 	mu     sync.Mutex
 	tags   []string
 	byKey  map[string][]string // has every key of the load
@@ -80,8 +82,8 @@ type result[V any] struct {
 	scope  *scope
 	err    error
 	failed bool // the origin is to blame
-	// cut says that the loader's context ended. A loader that misses that, as by not checking
-	// rows.Err, returns half its rows, so they go to no other caller.
+	// cut says that the context of the loader, or of one inside it, ended. A loader that misses that,
+	// as by not checking rows.Err, returns half its rows, so they go to no other caller.
 	cut bool
 }
 
@@ -105,6 +107,10 @@ func (c *call[V]) runLoader(ctx context.Context, places []int) (r result[V]) {
 		}
 	case r.err != nil:
 		r.failed = c.settings.isFailure == nil || c.settings.isFailure(r.err)
+	}
+	r.cut = r.cut || r.scope.cut.Load()
+	if outer, ok := ctx.Value(scopeKey{}).(*scope); ok && r.cut && r.err == nil {
+		outer.cut.Store(true)
 	}
 	return r
 }
@@ -141,22 +147,29 @@ func (c *call[V]) loadAndFill(ctx context.Context, leases []answer) (map[int]V, 
 	}
 	c.g.run(fills...)
 	unfilled = nil
+	var notices []*request
 	for i, fill := range fills {
 		if fill.err != nil {
 			unfilled = append(unfilled, leases[i])
 			c.g.report("a value was not stored", fill.key, fill.err)
 		}
+		if isFinal(fill.err) { // as past a limit on tags
+			notices = append(notices, fillUnstorable(leases[i]))
+		}
 	}
+	c.g.run(notices...)
 	return r.rows, nil
 }
 
 func (c *call[V]) fill(l answer, r result[V]) *request {
 	s, tags := &c.settings, r.scope.tagsOf(l.key)
 	var fill *request
-	var err error
 	if value, found := r.rows[c.places[l.key]]; found {
-		var text []byte
-		text, err = encode(&value)
+		text, err := encode(&value)
+		if err != nil {
+			c.g.report("a value cannot be cached", l.key, err)
+			return fillUnstorable(l)
+		}
 		fill = command("guard.setj", l.key, text, "LEASE", l.token)
 		fill.args = appendTime(fill.args, "TTL", s.ttl)
 		fill.args = appendTime(fill.args, "STALE", s.stale)
@@ -164,13 +177,6 @@ func (c *call[V]) fill(l answer, r result[V]) *request {
 	} else {
 		fill = command("guard.setnull", l.key, "LEASE", l.token)
 		fill.args = appendTime(fill.args, "TTL", s.nullTTL)
-	}
-	if len(tags) > 1000 || len(tags)*len(l.key) > 2<<20 {
-		err = fmt.Errorf("its %d tags are more than an entry can have", len(tags))
-	}
-	if err != nil {
-		c.g.report("a value cannot be cached", l.key, err)
-		return command("guard.setj", l.key, unstorable, "LEASE", l.token, "TTL", "1ms", "JITTER", "0", "STALE", "0", "AHEAD", "0")
 	}
 	fill.args = appendTime(fill.args, "JITTER", s.jitter)
 	fill.args = appendTime(fill.args, "LAG", s.lag)
@@ -181,6 +187,10 @@ func (c *call[V]) fill(l answer, r result[V]) *request {
 		}
 	}
 	return fill
+}
+
+func fillUnstorable(l answer) *request {
+	return command("guard.setj", l.key, unstorable, "LEASE", l.token, "TTL", "1ms", "JITTER", "0", "STALE", "0", "AHEAD", "0")
 }
 
 // refresh loads in the background. It has the caller's values, and ends only with the Guard.

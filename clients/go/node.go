@@ -141,7 +141,6 @@ func (n *node) use(l **link, step func(*link) error) (err error) {
 			break
 		}
 	}
-	err = withAdvice(err)
 	n.mu.Lock()
 	wasUp := n.down == nil
 	n.down = err
@@ -149,7 +148,7 @@ func (n *node) use(l **link, step func(*link) error) (err error) {
 	n.mu.Unlock()
 	n.g.servers.doubt.raise()
 	if wasUp && n.life.Err() == nil {
-		n.g.report("Redis is down", "", err)
+		n.g.report("Redis cannot be used", "", n.g.withAdvice(err))
 	}
 	return err
 }

@@ -1,6 +1,7 @@
 package guard
 
 import (
+	"errors"
 	"fmt"
 	"slices"
 	"strconv"
@@ -18,7 +19,9 @@ type settings struct {
 
 	tags      []string
 	isFailure func(error) bool
-	err       error
+	// detach frees the loader from its caller's memory before a refresh, and says whether it could.
+	detach func() bool
+	err    error
 }
 
 var builtIn = settings{
@@ -84,6 +87,9 @@ func (s *settings) check(name string, d, least time.Duration) time.Duration {
 
 func (s settings) with(options []Option) (settings, error) {
 	for _, option := range options {
+		if option == nil {
+			return s, errors.New("guard: an Option is nil")
+		}
 		option(&s)
 	}
 	if s.ttl > 0 && s.ahead >= s.ttl {

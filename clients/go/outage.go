@@ -110,7 +110,9 @@ func (c *call[V]) loadInTurn(places []int) (alone []int, err error) {
 func (c *call[V]) loadUnderCap(places []int, patience time.Duration, mine *round) result[V] {
 	o, depth, most := &c.g.outage, depthOf(c.ctx), c.g.config.OutageLoads
 	refusal := result[V]{err: &UnavailableError{"outage"}}
-	if most == 0 && mine != nil {
+	if mine == nil {
+		refusal.err = &UnavailableError{"limit"}
+	} else if most == 0 {
 		return refusal
 	}
 	o.mu.Lock()

@@ -203,10 +203,13 @@ func (c *call[V]) accept(a answer) error {
 		c.g.release([]answer{a})
 		return nil
 	}
-	if isFault(a.err) {
-		return withAdvice(a.err)
+	if c.g.isFault(a.err) {
+		return c.g.fault(a.err)
 	}
 	c.g.emit(Event{Kind: cmp.Or(a.status, "unguarded"), Key: a.key, Err: a.err})
+	if a.status == "refresh" && c.settings.detach != nil && !c.settings.detach() {
+		a.status = "lease"
+	}
 	switch a.status {
 	case "wait":
 		return nil
