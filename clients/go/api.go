@@ -2,21 +2,17 @@ package guard
 
 import (
 	"context"
-	"crypto/sha256"
 	"database/sql"
-	"encoding/hex"
 	"errors"
 	"fmt"
-	"reflect"
-	"strconv"
-	"strings"
+	"slices"
 )
 
 // GetOrLoad returns the value of key. If that is missing, one caller among all processes runs load
 // and the others wait for its result. "No such row" is [ErrNotFound].
 //
 // The loader must use the context that it is given. A refresh runs it in the background, with the
-// values of ctx but not its deadline.
+// values of ctx but not its deadline, so it must not use variables that the caller goes on to change.
 func GetOrLoad[V any](ctx context.Context, g *Guard, key string, load func(context.Context) (V, error), options ...Option) (V, error) {
 	wants := []want[V]{{key: g.config.Prefix + key}}
 	err := read(ctx, g, wants, options, func(ctx context.Context, _ []int) (map[int]V, error) {
@@ -90,7 +86,13 @@ func (f *Func[A, V]) Get(ctx context.Context, argument A) (V, error) {
 	if err != nil {
 		return *new(V), err
 	}
-	return GetOrLoad(ctx, f.g, key, func(ctx context.Context) (V, error) { return f.load(ctx, argument) }, f.options...)
+	// The caller may change what the argument points to while a refresh runs, so that gets a copy.
+	detach := func() bool {
+		text, err := encode(&argument)
+		return err == nil && decode(string(text), &argument) == nil
+	}
+	options := append(slices.Clip(f.options), func(s *settings) { s.detach = detach })
+	return GetOrLoad(ctx, f.g, key, func(ctx context.Context) (V, error) { return f.load(ctx, argument) }, options...)
 }
 
 // Invalidate is [Guard.Invalidate] for these arguments.
@@ -105,27 +107,4 @@ func (f *Func[A, V]) Invalidate(ctx context.Context, arguments ...A) error {
 		}
 	}
 	return errors.Join(errs, f.g.Invalidate(ctx, keys...))
-}
-
-// Without this, "posts:7" under the name "user" would be 7 under "user:posts".
-var keyEscaper = strings.NewReplacer("%", "%25", ":", "%3A")
-
-// Key is the key for an argument. An integer or a string is spelt out, with % and : escaped as in
-// a URL. Anything else is a SHA-256 of all that it holds.
-func (f *Func[A, V]) Key(argument A) (string, error) {
-	switch value := reflect.ValueOf(&argument).Elem(); {
-	case value.Kind() == reflect.String:
-		return f.name + ":" + keyEscaper.Replace(value.String()), nil
-	case value.CanInt():
-		return f.name + ":" + strconv.FormatInt(value.Int(), 10), nil
-	case value.CanUint():
-		return f.name + ":" + strconv.FormatUint(value.Uint(), 10), nil
-	default:
-		e := encoder{canonical: true}
-		if err := e.run(value); err != nil {
-			return "", fmt.Errorf("guard: the argument of %q cannot be a key: %w", f.name, err)
-		}
-		sum := sha256.Sum256(e.out)
-		return f.name + ":" + hex.EncodeToString(sum[:]), nil
-	}
 }

@@ -11,6 +11,7 @@ import (
 	"math/big"
 	"net/netip"
 	"reflect"
+	"slices"
 	"strings"
 	"sync"
 	"time"
@@ -19,6 +20,7 @@ import (
 const (
 	fingerprintSize = 8
 	maxNesting      = 10_000
+	protobuf        = "google.golang.org/protobuf/internal/impl"
 )
 
 // A form is how a struct is stored.
@@ -35,6 +37,9 @@ const (
 type shape struct {
 	fingerprint string
 	form        form
+	// sentinels are the fields that are nodes of a linked structure, as the root of a list.List is.
+	// Its code knows them by their address.
+	sentinels []int
 }
 
 var (
@@ -61,7 +66,7 @@ func Register(examples ...any) {
 func init() {
 	Register(false, "", 0, int8(0), int16(0), int32(0), int64(0), uint(0), uint8(0), uint16(0), uint32(0),
 		uint64(0), float32(0), 0.0, complex64(0), 0i, []byte{}, [16]byte{}, []any{}, map[string]any{}, time.Time{},
-		time.Second, json.Number(""), json.RawMessage{}, big.Int{}, big.Rat{}, big.Float{}, netip.Addr{})
+		time.Second, json.Number(""), json.RawMessage{}, big.Int{}, big.Rat{}, big.Float{}, netip.Addr{}, netip.Prefix{})
 }
 
 func shapeOf(t reflect.Type) *shape {
@@ -71,9 +76,22 @@ func shapeOf(t reflect.Type) *shape {
 	var text strings.Builder
 	describe(&text, t, map[reflect.Type]bool{})
 	sum := sha256.Sum256([]byte(text.String()))
-	s := &shape{string(sum[:fingerprintSize]), formOf(t)}
+	s := &shape{string(sum[:fingerprintSize]), formOf(t), nil}
+	if t.Kind() == reflect.Struct {
+		for f := range t.Fields() {
+			if isLinked(f.Type) {
+				s.sentinels = append(s.sentinels, f.Index[0])
+			}
+		}
+	}
 	shapes.Store(t, s)
 	return s
+}
+
+func isLinked(t reflect.Type) bool {
+	return t.Kind() == reflect.Struct && slices.ContainsFunc(slices.Collect(t.Fields()), func(f reflect.StructField) bool {
+		return f.Type == reflect.PointerTo(t)
+	})
 }
 
 func formOf(t reflect.Type) form {
@@ -83,7 +101,7 @@ func formOf(t reflect.Type) form {
 		return asTime
 	case t.ConvertibleTo(reflect.TypeFor[netip.Addr]()):
 		return asAddr
-	case name == "sync.Mutex" || name == "sync.RWMutex" || name == "google.golang.org/protobuf/internal/impl.MessageState":
+	case name == "sync.Mutex" || name == "sync.RWMutex" || name == protobuf+".MessageState":
 		return asZero
 	case t.PkgPath() == "unique" || name == "os.file":
 		return refused

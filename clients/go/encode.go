@@ -1,12 +1,10 @@
 package guard
 
 import (
-	"bytes"
 	"encoding/binary"
 	"math"
 	"net/netip"
 	"reflect"
-	"slices"
 	"time"
 	"unsafe"
 )
@@ -19,9 +17,10 @@ func encode[V any](value *V) ([]byte, error) {
 
 type encoder struct {
 	out []byte
-	// canonical gives equal values equal bytes, for keys: maps are sorted, and pointers not shared.
+	// canonical gives equal values equal bytes, for keys. They cannot be decoded.
 	canonical bool
 	pointers  map[pointer]uint64
+	sentinels []pointer
 	nesting   int
 }
 
@@ -33,6 +32,11 @@ type pointer struct {
 func (e *encoder) run(v reflect.Value) (err error) {
 	defer catch(&err)
 	e.value(v)
+	for _, p := range e.sentinels {
+		if e.pointers[p] > 0 {
+			refuse("a %v points to a field, which its copy would not", p.to)
+		}
+	}
 	return nil
 }
 
@@ -109,7 +113,8 @@ func (e *encoder) elements(v reflect.Value) {
 }
 
 func (e *encoder) fields(v reflect.Value) {
-	switch form := shapeOf(v.Type()).form; {
+	s := shapeOf(v.Type())
+	switch form := s.form; {
 	case form == asTime:
 		e.time(*pointerTo[time.Time](v))
 	case form == asAddr:
@@ -119,9 +124,14 @@ func (e *encoder) fields(v reflect.Value) {
 		refuse("it holds a %v", v.Type())
 	case form != byFields || v.NumField() == 0:
 		e.uint(0)
+	case e.canonical:
+		e.namedFields(v)
 	default:
 		for i := range v.NumField() {
 			e.value(field(v, i))
+		}
+		for _, i := range s.sentinels {
+			e.sentinels = append(e.sentinels, pointer{v.Field(i).Addr().Type(), v.Field(i).Addr().UnsafePointer()})
 		}
 	}
 }
@@ -130,17 +140,14 @@ func (e *encoder) entries(v reflect.Value) {
 	if v.Type().Key().Kind() == reflect.Pointer && v.Len() > 0 {
 		refuse("the keys of a %v are addresses", v.Type())
 	}
-	e.uint(uint64(v.Len()) + 1)
-	start := len(e.out)
-	var entries [][]byte
+	if e.uint(uint64(v.Len()) + 1); e.canonical {
+		e.sortedEntries(v)
+		return
+	}
 	for key, value := range v.Seq2() {
 		e.value(addressable(key))
-		if e.value(addressable(value)); e.canonical {
-			entries, e.out = append(entries, slices.Clone(e.out[start:])), e.out[:start]
-		}
+		e.value(addressable(value))
 	}
-	slices.SortFunc(entries, bytes.Compare)
-	e.out = append(e.out, bytes.Join(entries, nil)...)
 }
 
 // pointer writes 1 and the value, or for the nth pointer that was already met, n+1.
@@ -166,19 +173,22 @@ func (e *encoder) pointer(v reflect.Value) {
 func (e *encoder) time(t time.Time) {
 	e.int(t.Unix())
 	e.int(int64(t.Nanosecond()))
-	switch t.Location() {
-	case time.UTC:
-		e.uint(inUTC)
-		return
-	case time.Local:
-		e.uint(inLocal)
-		return
-	}
 	name := t.Location().String()
 	abbreviation, offset := t.Zone()
-	if from, to := t.ZoneBounds(); from.IsZero() && to.IsZero() && abbreviation == name {
+	switch from, to := t.ZoneBounds(); {
+	case e.canonical:
+		if from.IsZero() && to.IsZero() {
+			name = abbreviation // so Local is UTC on a host where it is
+		}
+	case t.Location() == time.UTC:
+		e.uint(inUTC)
+		return
+	case t.Location() == time.Local:
+		e.uint(inLocal)
+		return
+	case from.IsZero() && to.IsZero() && abbreviation == name:
 		e.uint(inFixedZone)
-	} else {
+	default:
 		zoned(t, name, offset)
 		e.uint(inNamedZone)
 	}

@@ -1,6 +1,7 @@
 package guard_test
 
 import (
+	"container/list"
 	"context"
 	"database/sql"
 	"encoding/json"
@@ -102,7 +103,8 @@ func TestAHitEqualsItsLoad(t *testing.T) {
 	survives(s, must(url.Parse("https://ada:secret@shop.example/a%2Fb?q=1")))
 	survives(s, net.ParseIP("192.0.2.1"))
 	survives[any](s, nil, 1, int64(1), 1.0, "1", []byte("1"), json.Number("1"), huge, (*int)(nil), time.Second,
-		[]any{nil, map[string]any{"a": []string{}}}, []map[string]any{{"id": uint8(1)}}, &percent{10})
+		[]any{nil, map[string]any{"a": []string{}}}, []map[string]any{{"id": uint8(1)}}, &percent{10},
+		netip.MustParsePrefix("192.0.2.0/24"))
 	survives[rule](s, nil, percent{10})
 
 	s.expect(math.IsNaN(hit(s, math.NaN())), true)
@@ -155,31 +157,64 @@ func TestWhatCannotBeStoredGoesToItsCallerAndIsReported(t *testing.T) {
 	get(s, "chan", make(chan int))
 	get(s, "handle", unique.Make("a"))
 	get(s, "addresses", map[*int]int{new(1): 1})
-	for _, report := range []string{"func()", "chan int", "unique.Handle", "are addresses"} {
+	// Its last element knows the end by the address of a field.
+	linked := list.New()
+	linked.PushBack(1)
+	get(s, "list", linked)
+	s.expect(get(s, "list", linked).Back().Next() == nil, true)
+	for _, report := range []string{"func()", "chan int", "unique.Handle", "are addresses", "list.Element"} {
 		s.expect(s.reported(report), true)
 	}
 }
 
 func TestTheWaitersOfAValueThatCannotBeStoredDoNotTakeTurns(t *testing.T) {
-	s, release := start(t), make(chan struct{})
-	var loads atomic.Int64
-	var callers sync.WaitGroup
-	for range 6 {
-		callers.Go(func() {
-			got, err := guard.GetOrLoad(s.ctx, s.guard, "k", func(context.Context) (chan int, error) {
-				if loads.Add(1) == 1 {
-					s.waitFor("guard_waiters", 5)
-				} else {
-					<-release
-				}
-				return make(chan int), nil
-			})
-			s.expect(got != nil && err == nil, true)
+	for report, c := range map[string]struct {
+		keyLength, tags int
+		value           any
+	}{
+		"chan int":      {1, 0, make(chan int)},
+		"1000":          {1, 1001, "row"},
+		"too many tags": {4097, 512, "row"},
+	} {
+		t.Run(report, func(t *testing.T) {
+			s, release, key := start(t), make(chan struct{}), strings.Repeat("k", c.keyLength)
+			var loads atomic.Int64
+			var callers sync.WaitGroup
+			for range 6 {
+				callers.Go(func() {
+					got, err := guard.GetOrLoad(s.ctx, s.guard, key, func(context.Context) (any, error) {
+						if loads.Add(1) == 1 {
+							s.waitFor("guard_waiters", 5)
+						} else {
+							<-release
+						}
+						return c.value, nil
+					}, numberedTags(c.tags))
+					s.expect(got, c.value)
+					s.expect(err, nil)
+				})
+			}
+			s.until("all the waiters to load at once", func() bool { return loads.Load() == 6 })
+			close(release)
+			callers.Wait()
+			s.expect(s.reported(report), true)
+			s.expect(get[any](s, key, "not cached"), "not cached")
 		})
 	}
-	s.until("all the waiters to load at once", func() bool { return loads.Load() == 6 })
-	close(release)
-	callers.Wait()
+}
+
+func TestAnEntryAtTheLimitOfTagsIsCached(t *testing.T) {
+	s, key := start(t), strings.Repeat("k", 4096)
+	get(s, key, 1, numberedTags(512))
+	s.expect(get(s, key, 2), 1)
+}
+
+func numberedTags(count int) guard.Option {
+	tags := make([]string, count)
+	for n := range tags {
+		tags[n] = fmt.Sprint(n)
+	}
+	return guard.Tags(tags...)
 }
 
 func TestAnEntryOfAnotherVersionOfAStructIsReloaded(t *testing.T) {
@@ -229,11 +264,14 @@ func TestArgumentsThatDifferNeverShareAKey(t *testing.T) {
 		page  *int
 		extra any
 	}
-	s, seen := start(t), map[string]bool{}
+	s, seen, noon := start(t), map[string]bool{}, time.Date(2024, 1, 1, 12, 0, 0, 0, time.UTC)
 	keys := []string{keyOf(s, "user", "posts:7"), keyOf(s, "user", "posts%3A7"), keyOf(s, "user:posts", 7)}
 	for _, q := range []query{
 		{}, {Text: "\xff"}, {Text: "\xfe"}, {page: new(0)}, {page: new(2)}, {extra: 1}, {extra: "1"}, {extra: 1.0},
 		{extra: []string{"a", "b"}}, {extra: []string{"a,b"}}, {extra: []string{"ab", ""}}, {extra: percent{}},
+		{extra: big.NewInt(1)}, {extra: big.NewInt(-1)}, {extra: noon}, {extra: noon.In(time.FixedZone("", 3600))},
+		{extra: noon.In(must(time.LoadLocation("Europe/Paris")))}, {extra: []string(nil)}, {extra: []string{}},
+		{extra: sql.NullTime{}}, {extra: sql.NullTime{Time: time.Unix(0, 0).UTC()}},
 	} {
 		keys = append(keys, keyOf(s, "search", q))
 	}
@@ -256,4 +294,58 @@ func TestEqualArgumentsShareAKey(t *testing.T) {
 	s.expect(first, second)
 	s.expect(keyOf(s, "f", []*int{one, one}), keyOf(s, "f", []*int{new(1), new(1)}))
 	s.expect(keyOf(s, "product", uint16(7)), "product:7")
+	s.expect(keyOf(s, "f", big.NewInt(0)), keyOf(s, "f", new(big.Int).Sub(big.NewInt(1), big.NewInt(1))))
+	idle, locked := &struct{ sync.Mutex }{}, &struct{ sync.Mutex }{}
+	locked.Lock()
+	s.expect(keyOf(s, "f", idle), keyOf(s, "f", locked))
+	now := time.Now()
+	zone, _ := now.Zone()
+	s.expect(keyOf(s, "f", now), keyOf(s, "f", now.Round(0)))
+	s.expect(keyOf(s, "f", now) == keyOf(s, "f", now.UTC()), zone == "UTC")
+}
+
+func TestAKeyKeepsItsMeaningWhenItsStructChanges(t *testing.T) {
+	type (
+		first     struct{ Tenant, ID int }
+		reordered struct{ ID, Tenant int }
+		unsigned  struct{ Tenant, ID uint }
+		grown     struct{ Tenant, Page, ID int }
+	)
+	s := start(t)
+	key := keyOf(s, "f", first{Tenant: 1, ID: 2})
+	s.expect(keyOf(s, "f", reordered{Tenant: 1, ID: 2}), key)
+	s.expect(keyOf(s, "f", grown{Tenant: 1, ID: 2}), key)
+	s.expect(keyOf(s, "f", reordered{Tenant: 2, ID: 1}) == key, false)
+	s.expect(keyOf(s, "f", unsigned{Tenant: 2, ID: 4}) == key, false)
+}
+
+func TestARefreshLoadsTheArgumentAsItWasGiven(t *testing.T) {
+	type query struct {
+		page  int
+		extra any
+	}
+	type uncopyable struct{}
+	s, changed := start(t), make(chan struct{})
+	for _, extra := range []any{nil, uncopyable{}} {
+		var refreshing atomic.Bool
+		page := guard.Cached(s.guard, "page", func(_ context.Context, q *query) (string, error) {
+			if !refreshing.Load() {
+				return "old", nil
+			}
+			if extra == nil {
+				<-changed
+			}
+			return fmt.Sprint("page ", q.page), nil
+		}, guard.Stale(time.Hour))
+		q := &query{1, extra}
+		must(page.Get(s.ctx, q))
+		must(s.redis.Do(s.ctx, "GUARD.SOFTDEL", must(page.Key(q))).Result())
+		refreshing.Store(true)
+		got := must(page.Get(s.ctx, q))
+		if q.page++; extra == nil {
+			close(changed)
+			s.until("the refresh", func() bool { got = must(page.Get(s.ctx, &query{1, nil})); return got != "old" })
+		}
+		s.expect(got, "page 1")
+	}
 }
