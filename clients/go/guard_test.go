@@ -192,6 +192,20 @@ func TestALoaderThatOutlastsItsTimeoutIsUnavailable(t *testing.T) {
 	s.waitFor("guard_failures", 1)
 }
 
+func TestAZeroBeatsThePolicyAndWhatIsUnsetDoesNot(t *testing.T) {
+	s := start(t)
+	must(s.redis.Do(s.ctx, "GUARD.POLICY", "SET", "", "TTL", "1h", "JITTER", "0", "STALE", "2h", "NULLTTL", "3h").Result())
+	usableHours := func(key string, found error, options ...guard.Option) int64 {
+		_, _ = guard.GetOrLoad(s.ctx, s.guard, key, func(context.Context) (int, error) { return 1, found }, options...)
+		ms := must(s.redis.Do(s.ctx, "GUARD.EXPLAIN", key).Result()).(map[any]any)["usable_ms"].(int64)
+		return int64((time.Duration(ms) * time.Millisecond).Round(time.Hour).Hours())
+	}
+	s.expect(usableHours("unset", nil), int64(3))
+	s.expect(usableHours("zero", nil, guard.Stale(0), guard.Jitter(0), guard.Ahead(0), guard.Lag(0)), int64(1))
+	s.expect(usableHours("null", guard.ErrNotFound), int64(3))
+	s.expect(usableHours("own null", guard.ErrNotFound, guard.NullTTL(5*time.Hour)), int64(5))
+}
+
 func TestEveryWayToTagIsPurged(t *testing.T) {
 	s := start(t)
 	for _, tag := range []string{"option", "loader", "mistyped"} {
