@@ -4,7 +4,8 @@ export PATH := $(shell $(root)/scripts/need --bin):$(PATH)
 export GUARD_MODULE ?= $(root)/target/release/libredis_guard.so
 export GUARD_SERVER ?= $(shell $(root)/scripts/server-path)
 GUARD_CONFORMANCE ?= $(root)/target/debug/guard-conformance
-# The race detector needs cgo, and ends the adapter at the first race.
+# The race detector needs cgo, and ends the adapter at the first race. All targets use it, so that
+# go-redis is compiled once.
 race := CGO_ENABLED=1 CC=cc
 export GORACE := halt_on_error=1
 
@@ -22,7 +23,7 @@ conformance: tools $(GUARD_CONFORMANCE) ## ARGS="outage" picks scenarios
 
 lint: tools
 	test -z "$$(gofmt -l . | tee -a /dev/stderr)"
-	go vet ./...
+	$(race) go vet -race ./...
 	go mod tidy -diff
 
 tools:

@@ -33,7 +33,8 @@ func TestTheExampleRunsOutsideTheCheckout(t *testing.T) {
 		run(".", "cp", "example/main.go", "go.sum", application)
 		run(application, "go", "mod", "init", "application")
 		run(application, "go", "mod", "edit", "-require=redis-guard.example/guard@v0.0.0", "-replace=redis-guard.example/guard="+source)
-		output := run(application, "go", "run", "-mod=mod", ".", "unix://"+s.socket)
+		// With -race it reuses what was compiled for these tests.
+		output := run(application, "go", "run", "-race", "-mod=mod", ".", "unix://"+s.socket)
 		if !strings.HasSuffix(output, "{ID:7 Name:Lamp} for 1000 callers, from 1 query") {
 			t.Errorf("installed from %s, the example printed:\n%s", source, output)
 		}
