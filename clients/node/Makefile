@@ -16,10 +16,9 @@ test-unit: build
 test-install: build
 	$(with_server) node --test test/install.mjs
 
-# node-redis follows a failover only once Sentinel has moved every replica: see docs/node.md.
 conformance: build
 	$(with_server) $(suite) -- node conformance/adapter.mjs ioredis
-	$(with_server) $(suite) --skip a_slow_replica_does_not_delay -- node conformance/adapter.mjs redis
+	$(with_server) $(suite) -- node conformance/adapter.mjs redis
 
 lint: build
 	npx eslint .

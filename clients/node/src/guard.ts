@@ -6,7 +6,7 @@ import { InvalidationPending } from "./errors.js";
 import { throwFirst } from "./invalidations.js";
 import type { Reply, Tagged } from "./lease.js";
 import { fullKey, keyOfCall } from "./names.js";
-import { callable, count, DEFAULTS, invalid, milliseconds, settingsOf, strings } from "./options.js";
+import { callable, count, DEFAULTS, invalid, kindOf, milliseconds, settingsOf, strings } from "./options.js";
 import type { GuardOptions, ReadOptions, Settings } from "./options.js";
 import { Outage } from "./outage.js";
 import { Read, type Load } from "./read.js";
@@ -100,7 +100,8 @@ export class Guard {
         missing.map((key) => idOf.get(key)!),
         signal,
       );
-      if (!(rows instanceof Map)) invalid("what the loader returns", "a Map from id to row", Object(rows).constructor);
+      if (!(rows instanceof Map))
+        throw new TypeError(`the loader must return a Map from id to row, not ${kindOf(rows)}`);
       // By key, since a database may give back "7" for 7, and that row would be cached as absent.
       const byKey = new Map([...rows].map(([id, row]) => [fullKey(this.#prefix, keyOf(id)), row]));
       return missing.map((key) => byKey.get(key));

@@ -71,6 +71,10 @@ export function invalid(name: string, expected: string, value: unknown): never {
   throw new TypeError(`${name} must be ${expected}, not ${inspect(value, { depth: 0, maxStringLength: 80 })}`);
 }
 
+/** Names only the class, for an object that may hold a password or rows. */
+export const kindOf = (value: unknown) =>
+  value && typeof value === "object" ? `an instance of ${value.constructor?.name}` : typeof value;
+
 export function milliseconds(name: string, value: unknown, least: number, days: number): number {
   const parts = typeof value === "string" && /^([\d.]+)(ms|[smhd])$/.exec(value);
   const ms = parts ? Number(parts[1]) * UNITS[parts[2]] : value;

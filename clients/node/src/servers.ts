@@ -58,6 +58,7 @@ export class Servers extends EventEmitter {
     this.#ticker = void clearInterval(this.#ticker);
     for (const primary of this.#known.values()) this.emit("gone", primary);
     this.#known.clear();
+    this.driver.close?.();
   }
 
   #named(name: string): Primary {

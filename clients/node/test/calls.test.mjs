@@ -5,6 +5,7 @@ import { createRequire } from "node:module";
 import { test } from "node:test";
 import { promisify } from "node:util";
 import { RESP_TYPES } from "redis";
+import { createSentinel } from "redis5";
 import { Guard, InvalidationPending, Tagged, Unavailable } from "redis-guard";
 import { startServer, until, unused } from "./server.mjs";
 
@@ -135,6 +136,7 @@ test("bad input is named, and changes nothing", async (t) => {
   const { guard, client } = await server.open();
   for (const [message, call] of [
     [/^client must be .* ioredis 5/, () => new Guard({ password: "secret" })],
+    [/createSentinel of redis 6/, () => new Guard(createSentinel({ name: "main", sentinelRootNodes: [] }))],
     [/^outageLoads must/, () => new Guard(client, { outageLoads: -1 })],
     [/^classes must/, () => new Guard(client, { classes: [Date] })],
     [/^a key must/, () => guard.getOrLoad(7, unused)],
@@ -154,7 +156,7 @@ test("bad input is named, and changes nothing", async (t) => {
   assert.doesNotMatch(await server.admin.info("commandstats"), /guard\./);
   await assert.rejects(
     guard.getOrLoadMany([1], String, () => [{ id: 1 }]),
-    /must be a Map from id to row/,
+    /must return a Map from id to row, not an instance of Array$/,
   );
 });
 

@@ -13,7 +13,7 @@ export interface Driver {
   prefix: string;
   clustered: boolean;
   /** Whether it would stay with a primary that the Sentinels have replaced. */
-  missesFailovers: boolean;
+  missesFailovers?: boolean;
   isClosed(): boolean;
   primaries(): string[];
   primaryOf(key: string): string;
@@ -22,4 +22,15 @@ export interface Driver {
   connect(primary: string): Promise<Connection>;
   /** Has it look for the primaries again. */
   rediscover(healthy: string): Promise<unknown>;
+  /** Closes what it has opened for itself. */
+  close?(): void;
 }
+
+export const onePrimary = (send: Driver["send"]) => ({
+  clustered: false,
+  primaries: () => [""],
+  primaryOf: () => "",
+  send,
+  sendTo: (_: string, command: Command) => send(command, ""),
+  rediscover: async () => {},
+});

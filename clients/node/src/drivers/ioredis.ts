@@ -1,7 +1,7 @@
 import slotOf from "cluster-key-slot";
 import type { Cluster, Command as Request, Redis } from "ioredis";
 import { ignore } from "../time.js";
-import type { Command, Driver } from "./driver.js";
+import { onePrimary, type Command, type Driver } from "./driver.js";
 
 /** Taken from the client, since the application's copy of ioredis may not be one that this package could import. */
 function requestClassOf(client: Redis | Cluster): typeof Request {
@@ -51,12 +51,8 @@ export function ioredis(client: Redis | Cluster, timeout: number): Driver {
     const redis = client as Redis;
     return {
       ...common,
-      clustered: false,
+      ...onePrimary((command, _, asBytes) => send(corked(redis), request(command, asBytes))),
       missesFailovers: Boolean(redis.options.sentinels),
-      primaries: () => [""],
-      primaryOf: () => "",
-      send: (command, _, asBytes) => send(corked(redis), request(command, asBytes)),
-      sendTo: (_, command) => send(redis, request(command)),
       connect: () => connect(redis),
       // It asks the Sentinels whenever it connects.
       rediscover: async () => (redis.status === "reconnecting" ? redis.connect() : redis.stream?.destroy()),
@@ -76,7 +72,6 @@ export function ioredis(client: Redis | Cluster, timeout: number): Driver {
   return {
     ...common,
     clustered: true,
-    missesFailovers: false,
     primaries: () => (primaries ??= [...new Set(cluster.slots.map((nodes) => nodes[0]))].filter(Boolean)),
     primaryOf: (key) => cluster.slots[slotOf(key)]?.[0] ?? "",
     // It cannot find the key of a module's command.

@@ -1,42 +1,35 @@
 import slotOf from "cluster-key-slot";
-import type { RedisClientType as Client, RedisClusterType, RedisSentinelType } from "redis";
+import type { RedisClientType as Client, RedisClusterType } from "redis";
 import { ignore } from "../time.js";
-import type { Command, Connection, Driver } from "./driver.js";
+import { onePrimary, type Command, type Driver } from "./driver.js";
 
 // These replace the application's own mapping. 36 is RESP's "$".
-const AS_TEXT = { typeMapping: {} };
-const AS_BYTES = { typeMapping: { 36: Buffer } };
+const [AS_TEXT, AS_BYTES] = [{ typeMapping: {} }, { typeMapping: { 36: Buffer } }];
+export const mapping = (asBytes?: boolean) => (asBytes ? AS_BYTES : AS_TEXT);
 
-function connect(model: Client): Connection {
-  const socket = { ...model.options?.socket, reconnectStrategy: false as const, socketTimeout: undefined };
-  const own = model.duplicate({ socket, clientSideCache: undefined, pingInterval: 0 });
+export const basics = (client: { isOpen: boolean; _keyPrefix?: unknown }) => ({
+  prefix: String(client._keyPrefix ?? ""),
+  isClosed: () => !client.isOpen,
+});
+
+export function open(create: (options: object) => Client, options: { socket?: object; RESP?: unknown } = {}) {
+  const socket = { ...options.socket, reconnectStrategy: false, socketTimeout: undefined };
+  const own = create({ ...options, socket, clientSideCache: undefined, pingInterval: 0, disableOfflineQueue: false });
   own.on("error", ignore).unref();
-  const close = () => void (own.isOpen && own.destroy());
-  return { opened: own.connect(), send: (command) => own.sendCommand(command, AS_TEXT), close };
+  return {
+    opened: own.connect(),
+    isOpen: () => own.isOpen,
+    send: (command: Command, asBytes?: boolean) => own.sendCommand(command, mapping(asBytes)),
+    close: () => void (own.isOpen && own.destroy()),
+  };
 }
 
-export function nodeRedis(client: Client | RedisClusterType | RedisSentinelType): Driver {
-  const common = {
-    prefix: String((client as { _keyPrefix?: unknown })._keyPrefix ?? ""),
-    missesFailovers: false,
-    isClosed: () => !client.isOpen,
-  };
+const connect = (model: Client) => open((own) => model.duplicate(own) as Client, { socket: model.options?.socket });
 
+export function nodeRedis(client: Client | RedisClusterType): Driver {
   if (!("masters" in client)) {
-    const sentinel = "getMasterNode" in client ? client : undefined;
-    const send = (command: Command, _?: string, asBytes?: boolean) =>
-      sentinel?.sendCommand(false, command, asBytes ? AS_BYTES : AS_TEXT) ??
-      (client as Client).sendCommand(command, asBytes ? AS_BYTES : AS_TEXT);
-    return {
-      ...common,
-      clustered: false,
-      primaries: () => [""],
-      primaryOf: () => "",
-      send,
-      sendTo: (_, command) => send(command),
-      connect: async () => connect(((await sentinel?._execute(false, async (node) => node)) ?? client) as Client),
-      rediscover: async () => {},
-    };
+    const send: Driver["send"] = (command, _, asBytes) => client.sendCommand(command, mapping(asBytes));
+    return { ...basics(client), ...onePrimary(send), connect: async () => connect(client) };
   }
 
   const nodeAt = async (address: string) => {
@@ -45,11 +38,11 @@ export function nodeRedis(client: Client | RedisClusterType | RedisSentinelType)
     return (await client.nodeClient(node)) as Client;
   };
   return {
-    ...common,
+    ...basics(client),
     clustered: true,
     primaries: () => client.masters.map((master) => master.address),
     primaryOf: (key) => client.slots[slotOf(key)]?.master.address ?? "",
-    send: (command, key, asBytes) => client.sendCommand(key, false, command, asBytes ? AS_BYTES : AS_TEXT),
+    send: (command, key, asBytes) => client.sendCommand(key, false, command, mapping(asBytes)),
     sendTo: async (primary, command) => (await nodeAt(primary)).sendCommand(command, AS_TEXT),
     connect: async (primary) => connect(await nodeAt(primary)),
     rediscover: async (healthy) => client._slots.rediscover((await nodeAt(healthy)) as never),
