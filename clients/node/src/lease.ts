@@ -1,4 +1,5 @@
 import type { Command } from "./drivers/driver.js";
+import { isFinal } from "./errors.js";
 import { shortTag } from "./names.js";
 import { strings, type Settings } from "./options.js";
 import type { Reporter } from "./reporter.js";
@@ -65,8 +66,9 @@ export class Leases {
   }
 
   /** `text` is undefined for "no such row". A refused fill does not cost the caller its row. */
-  async fill(lease: Lease, text: string | undefined, tags: string[], { ttl, nullTtl, stale, lag }: Settings) {
-    const command: Command = text === undefined ? ["guard.setnull", lease.key] : ["guard.setj", lease.key, text];
+  async fill(lease: Lease, text: string | undefined, tags: string[], settings: Settings) {
+    const { ttl, nullTtl, stale, lag } = settings;
+    let command: Command = text === undefined ? ["guard.setnull", lease.key] : ["guard.setj", lease.key, text];
     const add = (option: string, ms?: number) => ms !== undefined && command.push(option, `${ms}ms`);
     command.push("LEASE", lease.token);
     if (text === UNSTORABLE) command.push("TTL", "1ms", "JITTER", "0", "STALE", "0");
@@ -74,13 +76,15 @@ export class Leases {
       add("TTL", text === undefined ? nullTtl : ttl);
       add("STALE", text === undefined ? undefined : stale);
       add("LAG", lag || undefined);
-      if (tags.length) command.push("TAGS", `${tags.length}`, ...tags.map(shortTag));
+      if (tags.length) command = [...command, "TAGS", `${tags.length}`, ...tags.map(shortTag)];
     }
     try {
       await this.#last(lease, command);
     } catch (error) {
       this.reporter.error("a value was not stored", error, lease.key);
-      void this.end(lease, "release");
+      // After a release each waiter would load in turn, only to be refused too.
+      if (isFinal(error) && text !== UNSTORABLE) await this.fill(lease, UNSTORABLE, [], settings);
+      else void this.end(lease, "release");
     }
   }
 

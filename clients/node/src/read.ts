@@ -11,7 +11,6 @@ import { ignore } from "./time.js";
 const REPEAT = 1000;
 const MIN_PAUSE = 5;
 const MAX_WAIT = 3_600_000;
-const MAX_TAGS = 1000;
 
 /** Gives a value, a `Tagged` or undefined for each key, in their order. */
 export type Load = (keys: string[], signal: AbortSignal) => Promise<unknown[]>;
@@ -212,7 +211,6 @@ export class Read implements Waiter {
   #encode(key: string, value: unknown, tags: Set<string>) {
     const { codec, servers, reporter } = this.cache;
     try {
-      if (tags.size > MAX_TAGS) throw new RangeError(`it has more than ${MAX_TAGS} tags`);
       const text = value === undefined ? undefined : codec.encode(value);
       return { text, tags: [...tags].map((tag) => servers.driver.prefix + tag) };
     } catch (error) {

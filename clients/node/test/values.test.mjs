@@ -1,7 +1,7 @@
 import assert from "node:assert/strict";
 import { test } from "node:test";
 import Decimal from "decimal.js";
-import { Guard } from "redis-guard";
+import { Guard, Tagged } from "redis-guard";
 import { startServer, until, unused } from "./server.mjs";
 
 class Rule {
@@ -81,17 +81,26 @@ test("a value that cannot be stored faithfully reaches its caller, uncached, and
   }
 });
 
-test("the waiters for a value that cannot be stored all load at once", async (t) => {
-  const server = await startServer(t);
-  const { guard } = await server.open();
-  let loads = 0;
-  const loader = async () => {
-    await until(++loads === 1 ? async () => (await server.count("guard_waiters")) === 49 : () => loads === 50);
-    return new Rule(1);
-  };
-  const rules = await Promise.all(Array.from({ length: 50 }, () => guard.getOrLoad("k", loader)));
-  assert.deepEqual(rules, Array(50).fill(new Rule(1)));
-});
+const tags = (length) => Array.from({ length }, (_, n) => `t${n}`);
+for (const [fault, key, row, report] of [
+  ["a class that is not listed", "k", new Rule(1), /is not listed/],
+  ["over 1,000 tags", "k", new Tagged(1, tags(1001)), /1000/],
+  ["over 2 MiB of tags times key length", "k".repeat(3000), new Tagged(1, tags(900)), /too many tags/],
+]) {
+  test(`a value with ${fault} is not cached, and its waiters all load at once`, async (t) => {
+    const server = await startServer(t);
+    const { guard, errors } = await server.open({ wait: "1m" });
+    let loads = 0;
+    const loader = async () => {
+      await until(++loads === 1 ? async () => (await server.count("guard_waiters")) === 49 : () => loads === 50);
+      return row;
+    };
+    const values = await Promise.all(Array.from({ length: 50 }, () => guard.getOrLoad(key, loader)));
+    assert.deepEqual(values, Array(50).fill(row.value ?? row));
+    assert.match(errors[0], report);
+    assert.equal(await guard.getOrLoad(key, () => "again"), "again");
+  });
+}
 
 test("an entry of another version of a class is reloaded", async (t) => {
   const server = await startServer(t);
