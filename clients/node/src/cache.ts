@@ -11,6 +11,8 @@ import type { Outage } from "./outage.js";
 import type { Reporter } from "./reporter.js";
 import type { Servers } from "./servers.js";
 
+const MAX_DEPTH = 16;
+
 /** Stands for the reply of a server that cannot be used for this key now. */
 export const OUTAGE = ["outage"];
 
@@ -86,7 +88,7 @@ export class Cache {
 
 function withOptions(command: Command, { hold }: Settings, wait?: Command): Command {
   if (hold) command.push("HOLD", `${hold}ms`);
-  if (depth()) command.push("DEPTH", `${depth()}`);
+  if (depth()) command.push("DEPTH", `${Math.min(depth(), MAX_DEPTH)}`);
   if (wait) command.push(...wait);
   return command;
 }

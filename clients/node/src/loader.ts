@@ -21,7 +21,7 @@ function current(frame = frames.getStore()): Frame | undefined {
 }
 
 /** How many loaders the caller is inside. */
-export const depth = () => Math.min(current()?.depth ?? 0, 16);
+export const depth = () => current()?.depth ?? 0;
 
 export function refuseRecursion(cache: object, isWanted: (key: string) => boolean) {
   for (let frame = current(); frame; frame = frame.parent) {

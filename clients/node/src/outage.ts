@@ -36,11 +36,12 @@ export class Outage {
       for (const key of keys) if (outcome.has(key)) shared.set(key, outcome.get(key));
       keys = keys.filter((key) => !shared.has(key));
     }
-    if (keys.length) await this.#lead(keys, settings.lag, load, blames);
+    if (keys.length) await this.lead(keys, settings.lag, load, blames);
     return shared;
   }
 
-  async #lead(keys: string[], lag: number, load: (keys: string[]) => Promise<Texts>, blames: Blames) {
+  /** Loads under the cap. Later callers of these keys wait for it. */
+  async lead(keys: string[], lag: number, load: (keys: string[]) => Promise<Texts>, blames: Blames) {
     let share: (outcome: Texts | Unavailable | undefined) => void = ignore;
     const round: Round = { number: Infinity, lag, outcome: new Promise((resolve) => (share = resolve)) };
     const [running, deadline] = [(this.#running[depth()] ??= new Set()), performance.now() + QUEUE_TIME];

@@ -182,9 +182,11 @@ export class Read implements Waiter {
       const rows = await this.#run(keys, settings, this.values);
       return new Map(rows.map((row, n) => [keys[n], row.text]));
     };
-    for (const [key, text] of await cache.outage.load(keys, settings, load, (it) => this.#blamesOrigin(it, settings))) {
-      if (text !== undefined && !this.#decode(key, text)) this.#unstorable.push(key);
-    }
+    const blames = (error: unknown) => this.#blamesOrigin(error, settings);
+    const shared = await cache.outage.load(keys, settings, load, blames);
+    const own = [...shared].filter(([key, text]) => text !== undefined && !this.#decode(key, text)).map(([key]) => key);
+    // What cannot be shared is loaded beside others of its key, but still under the cap.
+    if (own.length) await cache.outage.lead([], settings.lag, () => load(own), blames);
   }
 
   /** Runs the loader, keeps its values, and gives them as they are to be stored. */
