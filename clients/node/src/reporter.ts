@@ -2,13 +2,13 @@ import { messageOf } from "./errors.js";
 import { callable, type GuardEvent, type GuardOptions } from "./options.js";
 import { ignore } from "./time.js";
 
-const WARNING_INTERVAL = 10_000;
+const QUIET_TIME = 10_000;
 
 /** Calls the application's hooks, so that no fault in them reaches a caller. */
 export class Reporter {
   #onEvent;
   #onError;
-  #warned = new Map<string, number>();
+  #last = new Map<string, { message: string; until: number }>();
 
   constructor(onEvent: GuardOptions["onEvent"], onError: GuardOptions["onError"]) {
     this.#onEvent = onEvent && callable("onEvent", onEvent);
@@ -21,11 +21,13 @@ export class Reporter {
 
   error(what: string, cause: unknown, key?: string) {
     const subject = key === undefined ? "" : ` (${JSON.stringify(key.slice(0, 200))})`;
-    const error = new Error(`${what}${subject}: ${messageOf(cause).replace(/\p{Cc}/gu, " ")}`, { cause });
-    if (this.#onError) return attempt(this.#onError, error, ignore);
-    if (performance.now() < (this.#warned.get(what) ?? -Infinity) + WARNING_INTERVAL) return;
-    this.#warned.set(what, performance.now());
-    process.emitWarning(error.message, "GuardWarning");
+    const message = `${what}${subject}: ${messageOf(cause).replace(/\p{Cc}/gu, " ")}`;
+    const last = this.#last.get(what);
+    // A hook is spared only repeats, and the log all of a kind.
+    if (last && performance.now() < last.until && (!this.#onError || message === last.message)) return;
+    this.#last.set(what, { message, until: performance.now() + QUIET_TIME });
+    if (this.#onError) attempt(this.#onError, new Error(message, { cause }), ignore);
+    else process.emitWarning(message, "GuardWarning");
   }
 }
 

@@ -40,3 +40,10 @@ test("a value that cannot be shared is loaded under the cap", async (t) => {
   await Promise.all(Array.from({ length: 20 }, () => guard.getOrLoad("k", loader).catch(() => refusals++)));
   assert.deepEqual([loads, refusals], [5, 15]);
 });
+
+test("an outage is not reported for every call", async (t) => {
+  const { guard, errors } = await openInOutage(t);
+  errors.length = 0;
+  for (let n = 0; n < 100; n++) await guard.getOrLoad(`k${n}`, () => n);
+  assert.ok(errors.length <= 1, errors.join());
+});
