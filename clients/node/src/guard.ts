@@ -4,8 +4,8 @@ import { Codec } from "./codec.js";
 import { driverOf } from "./drivers/index.js";
 import { InvalidationPending } from "./errors.js";
 import { throwFirst } from "./invalidations.js";
-import type { Reply, Tagged } from "./lease.js";
-import { fullKey, keyOfCall } from "./names.js";
+import { Tagged, type Reply } from "./lease.js";
+import { fullKey, keyOfCall, orderTags } from "./names.js";
 import { callable, count, DEFAULTS, invalid, kindOf, milliseconds, settingsOf, strings } from "./options.js";
 import type { GuardOptions, ReadOptions, Settings } from "./options.js";
 import { Outage } from "./outage.js";
@@ -125,9 +125,25 @@ export class Guard {
     if (typeof name !== "string") invalid("name", "a string", name);
     callable("loader", loader);
     settingsOf(this.#defaults, options);
-    const key = (...args: Args) => keyOfCall(name, args, this.#cache.codec);
-    const call = async (...args: Args) => this.getOrLoad(key(...args), () => loader(...args), options);
-    return Object.assign(call, { key, invalidate: async (...args: Args) => this.invalidate(key(...args)) });
+    const { codec } = this.#cache;
+    const keyOf = (...args: Args) => keyOfCall(name, args, codec);
+    const call = async (...args: Args) => {
+      const key = keyOf(...args);
+      // The loader runs later, when the caller may have changed an object that the key was made of.
+      const copy = args.some((arg) => typeof arg === "object") && codec.encode(args);
+      const load = async () => {
+        const row = await loader(...(copy ? (codec.decode(copy) as Args) : args));
+        const { value, tags } = row instanceof Tagged ? row : { value: row, tags: [] };
+        return new Tagged(value as T | undefined, [...tags, ...orderTags(name, key)]);
+      };
+      return this.getOrLoad(key, load, options);
+    };
+    const invalidate = async (...args: Args) => {
+      const key = keyOf(...args);
+      const tags = orderTags(name, key);
+      await this.invalidate(key).finally(() => tags.length && this.purge({ tags }));
+    };
+    return Object.assign(call, { key: keyOf, invalidate });
   }
 
   /** Call it after every commit, inserts included. It tries all the keys, even if one fails. */

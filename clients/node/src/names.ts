@@ -32,6 +32,22 @@ export function keyOfCall(name: string, args: unknown[], codec: Codec): string {
   }
 }
 
+/**
+ * The order of fields can matter, as in `{ orderBy: { name, age } }`, so each order has a key of its own. They share
+ * this tag, by which one is invalidated with the others.
+ */
+export function orderTags(name: string, key: string): string[] {
+  if (!/\{.*,|"(Map|Set)",/s.test(key.slice(name.length))) return [];
+  return [
+    `${name}:${digest(
+      key
+        .split(/[,[\]{}]/)
+        .sort()
+        .join(),
+    ).slice(0, 32)}`,
+  ];
+}
+
 export function* chunks<T>(items: readonly T[], size: number): Generator<T[]> {
   for (let start = 0; start < items.length; start += size) yield items.slice(start, start + size);
 }

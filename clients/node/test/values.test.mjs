@@ -1,5 +1,6 @@
 import assert from "node:assert/strict";
 import { test } from "node:test";
+import { inspect } from "node:util";
 import Decimal from "decimal.js";
 import { Guard, Tagged } from "redis-guard";
 import { startServer, until, unused } from "./server.mjs";
@@ -168,4 +169,35 @@ test("keys with lone surrogates stay apart, and can be invalidated", async (t) =
   for (const key of [...keys, ...keys]) assert.equal(await guard.getOrLoad(key, () => key), key);
   await guard.invalidate("a\ud801");
   assert.equal(await guard.getOrLoad("a\ud801", () => "new"), "new");
+});
+
+test("the order of an argument's fields keeps entries apart, but not from being invalidated", async (t) => {
+  const { guard } = await (await startServer(t)).open({ keyPrefix: "shop:" });
+  let version = 1;
+  const spell = (query) => `${version} ${inspect(query)}`;
+  const search = guard.cached("search", spell);
+  const other = { a: 1, b: 3 };
+  for (const [one, reordered] of [
+    [
+      { a: 1, b: 2 },
+      { b: 2, a: 1 },
+    ],
+    [[{ by: { name: "x,}", at: new Date(0) }, n: 1n }], [{ n: 1n, by: { at: new Date(0), name: "x,}" } }]],
+    [new Set([1, 2]), new Set([2, 1])],
+  ]) {
+    const kept = await search(other);
+    assert.deepEqual([await search(one), await search(reordered)], [spell(one), spell(reordered)]);
+    version++;
+    await search.invalidate(one);
+    assert.deepEqual([await search(one), await search(reordered)], [spell(one), spell(reordered)]);
+    assert.equal(await search(other), kept);
+  }
+});
+
+test("a loader gets its arguments as they were at the call", async (t) => {
+  const { guard } = await (await startServer(t)).open();
+  const rowsOf = guard.cached("rows", ({ tenant }) => `rows of ${tenant}`);
+  const query = {};
+  const calls = ["a", "b"].map((tenant) => rowsOf(Object.assign(query, { tenant })));
+  assert.deepEqual(await Promise.all(calls), ["rows of a", "rows of b"]);
 });
