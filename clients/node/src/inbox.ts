@@ -27,8 +27,7 @@ export class Inbox {
     private readonly leases: Leases,
     private readonly reporter: Reporter,
   ) {
-    servers.on("gone", (primary) => this.#hangUp(primary));
-    servers.on("term", (primary, isFirst) => isFirst || this.#hangUp(primary));
+    for (const event of ["gone", "term"]) servers.on(event, (primary) => this.#hangUp(primary));
   }
 
   ticket(waiter: Waiter): string {

@@ -32,7 +32,7 @@ export class Invalidations {
   ) {
     this.#owed = this.#backlog(bound);
     this.#recent = [this.#backlog(KEYS_PER_PART)];
-    servers.on("term", (primary) => this.#repeatOn(primary)).on("tick", () => this.#tick());
+    servers.on("new", (primary) => this.#repeatOn(primary)).on("tick", () => this.#tick());
   }
 
   /** One command a key: in a Cluster they differ in slot, and one bad key would refuse them all. */

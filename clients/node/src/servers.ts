@@ -8,8 +8,8 @@ import { detached, ignore, within } from "./time.js";
 const TICK = 500;
 
 /**
- * The primaries that the driver knows, each asked for its term twice a second. Emits "term" when one has been
- * replaced, "gone" when one is down or no longer known, and "tick".
+ * The primaries that the driver knows, each asked for its term twice a second. Emits "new" when one may be a
+ * successor, "term" when its term has changed, "gone" when one is down or no longer known, and "tick".
  */
 export class Servers extends EventEmitter {
   #known = new Map<string, Primary>();
@@ -67,8 +67,11 @@ export class Servers extends EventEmitter {
       const found = (primary = new Primary(name, this.driver, this.timeout, this.reporter));
       this.#known.set(name, found);
       this.#ticker ??= detached(() => setInterval(() => this.#tick(), TICK).unref());
+      // A redirect names a primary before the driver knows its other keys, so that one waits for a tick.
+      if (!this.driver.primaries().includes(name)) return found;
       // Its term is asked for ahead of any write, so that no later change goes unseen.
-      detached(() => this.#once(found, () => this.#probe(found)));
+      detached(() => this.#once(found, () => this.#probe(found, true)));
+      detached(() => this.emit("new", found));
     }
     return primary;
   }
@@ -96,13 +99,14 @@ export class Servers extends EventEmitter {
     work().then(done, done);
   }
 
-  async #probe(primary: Primary) {
+  async #probe(primary: Primary, isFirstTry = false) {
     try {
       const [term] = (await primary.sendEvenIfDown({ command: askTerm(primary) })) as string[];
       if (term === primary.term) return;
-      const isFirst = primary.term === undefined;
+      const before = primary.term;
       primary.term = term;
-      this.emit("term", primary, isFirst);
+      if (before) this.emit("term", primary);
+      if (!isFirstTry) this.emit("new", primary);
     } catch (error) {
       if (isFault(error)) this.reporter.error("Guard cannot watch for failovers", withAdvice(error));
       if (!/^(MOVED|ASK|READONLY) /.test(messageOf(error))) return;

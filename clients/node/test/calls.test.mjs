@@ -177,3 +177,18 @@ test("a stall of the event loop is no outage", async (t) => {
   Atomics.wait(new Int32Array(new SharedArrayBuffer(4)), 0, 0, 3000);
   assert.deepEqual([await hit, errors], [1, []]);
 });
+
+test("a first term that is told after an invalidation's reply is no failover", async (t) => {
+  const server = await startServer(t);
+  const { client } = await server.open({ driver: "redis" });
+  let tell;
+  const told = new Promise((resolve) => (tell = resolve));
+  const sendCommand = (command, options) =>
+    client.sendCommand(command, options).finally(() => command[0] === "guard.listen" && told);
+  const guard = new Guard(Object.create(client, { sendCommand: { value: sendCommand } }), { timeout: "30s" });
+  await guard.invalidate("k");
+  tell();
+  await guard.getOrLoad("k", () => 1);
+  await guard.flush();
+  assert.match(await server.admin.info("commandstats"), /guard.del:calls=1,/i);
+});

@@ -60,8 +60,9 @@ export function ioredis(client: Redis | Cluster, timeout: number): Driver {
   }
 
   const cluster = client as Cluster;
-  let primaries: string[] | undefined;
-  cluster.on("refresh", () => (primaries = undefined));
+  const owners = () => [...new Set(cluster.slots.map((nodes) => nodes[0]))].filter(Boolean);
+  let primaries = owners();
+  cluster.on("refresh", () => (primaries = owners()));
   const nodeAt = (address: string) => {
     const node = cluster.nodes().find(({ options }) => `${options.host}:${options.port}` === address);
     if (node) return node;
@@ -72,7 +73,7 @@ export function ioredis(client: Redis | Cluster, timeout: number): Driver {
   return {
     ...common,
     clustered: true,
-    primaries: () => (primaries ??= [...new Set(cluster.slots.map((nodes) => nodes[0]))].filter(Boolean)),
+    primaries: () => primaries,
     primaryOf: (key) => cluster.slots[slotOf(key)]?.[0] ?? "",
     // It cannot find the key of a module's command.
     send: (command, key, asBytes) => send(cluster, Object.assign(request(command, asBytes), { slot: slotOf(key) })),
