@@ -96,10 +96,8 @@ export class Guard {
     const keys = all.map((id) => fullKey(this.#prefix, keyOf(id)));
     const load: Load = async (missing, signal) => {
       const idOf = new Map(keys.map((key, n) => [key, all[n]]));
-      const rows = await loader(
-        missing.map((key) => idOf.get(key)!),
-        signal,
-      );
+      const wanted = missing.map((key) => idOf.get(key)!);
+      const rows = await loader(wanted, signal);
       if (!(rows instanceof Map))
         throw new TypeError(`the loader must return a Map from id to row, not ${kindOf(rows)}`);
       // By key, since a database may give back "7" for 7, and that row would be cached as absent.
@@ -156,13 +154,9 @@ export class Guard {
     const { tags, prefix, soft, ...rest } = Object(purge) as Purge;
     if (Object.keys(rest).length || (tags ?? prefix) === undefined) invalid("a purge", "{ tags } or { prefix }", purge);
     if (prefix !== undefined && typeof prefix !== "string") invalid("prefix", "a string", prefix);
-    const full = (names: string[]) => names.map((name) => this.#prefix + name);
-    const purges = {
-      tags: full(strings("tags", tags ?? [])),
-      prefixes: full(prefix === undefined ? [] : [prefix]),
-      soft,
-    };
-    throwFirst(await this.#cache.invalidations.purge(purges));
+    const fullTags = strings("tags", tags ?? []).map((tag) => this.#prefix + tag);
+    const prefixes = prefix === undefined ? [] : [this.#prefix + prefix];
+    throwFirst(await this.#cache.invalidations.purge({ tags: fullTags, prefixes, soft }));
   }
 
   /** Waits until every failed invalidation is acknowledged. They end with the process, so call it at shutdown. */

@@ -36,7 +36,7 @@ export async function runLoader<T>(
   cache: object,
   keys: string[],
   { signal, loadTimeout }: Settings,
-  loader: (signal: AbortSignal) => Promise<T>,
+  loader: (keys: string[], signal: AbortSignal) => Promise<T>,
 ): Promise<T> {
   signal?.throwIfAborted();
   const parent = current();
@@ -44,7 +44,7 @@ export async function runLoader<T>(
   const controller = new AbortController();
   running++;
   try {
-    const loading = abortable(frames.run(frame, loader, controller.signal), signal);
+    const loading = abortable(frames.run(frame, loader, keys, controller.signal), signal);
     return await within(loadTimeout, loading, () => new Unavailable("timeout"), false);
   } catch (error) {
     controller.abort(error);

@@ -159,18 +159,12 @@ export class Read implements Waiter {
   }
 
   async #fill(leases: Lease[], settings: Settings, values: Map<string, unknown>) {
-    let rows;
-    try {
-      rows = await this.#run(
-        leases.map((lease) => lease.key),
-        settings,
-        values,
-      );
-    } catch (error) {
+    const keys = leases.map((lease) => lease.key);
+    const rows = await this.#run(keys, settings, values).catch(async (error) => {
       const how = this.#blamesOrigin(error, settings) ? "fail" : "release";
       await Promise.all(leases.map((lease) => this.cache.leases.end(lease, how)));
       throw error;
-    }
+    });
     await Promise.all(rows.map(({ text, tags }, n) => this.cache.leases.fill(leases[n], text, tags, settings)));
   }
 
@@ -195,13 +189,10 @@ export class Read implements Waiter {
     const began = performance.now();
     const tell = (type: "load" | "failure") =>
       keys.forEach((it) => reporter.event(type, it, performance.now() - began));
-    let rows;
-    try {
-      rows = await runLoader(this.cache, keys, settings, (signal) => this.load(keys, signal));
-    } catch (error) {
+    const rows = await runLoader(this.cache, keys, settings, this.load).catch((error) => {
       if (!settings.signal?.aborted) tell("failure");
       throw error;
-    }
+    });
     tell("load");
     return rows.map((row, n) => {
       const [value, tags] = row instanceof Tagged ? [row.value, [...settings.tags, ...row.tags]] : [row, settings.tags];
