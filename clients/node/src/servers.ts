@@ -16,7 +16,7 @@ export class Servers extends EventEmitter {
   #busy = new Set<unknown>();
   #ticker?: NodeJS.Timeout;
   #ticks = 0;
-  #layout?: string;
+  #layouts: string[] = [];
 
   constructor(
     readonly driver: Driver,
@@ -41,16 +41,15 @@ export class Servers extends EventEmitter {
   }
 
   /** A Cluster's driver learns of a new primary only from a redirect, which a purge or a dead node never gives. */
-  async survey() {
+  async survey(asked = this.#anyPrompt()) {
     if (!this.driver.clustered) return;
-    const prompt = this.all().filter((primary) => !primary.down && !primary.isLate);
-    const asked = prompt[Math.floor(Math.random() * prompt.length)] ?? this.all()[0];
     const ranges = await asked.send({ command: ["cluster", "slots"], key: asked.name ? undefined : "" });
     const owners = (ranges as [number, number, unknown[]][]).map(([from, to, node]) => [from, to, node[0], node[1]]);
     const layout = owners.sort().join();
-    if (layout === this.#layout) return;
+    // The driver looks twice at each layout, since it may have joined a search that began before the change.
+    if (this.#layouts[0] === layout && this.#layouts[1] === layout) return;
     await this.#inTime(this.driver.rediscover(asked.name));
-    this.#layout = layout;
+    this.#layouts = [layout, this.#layouts[0]];
     this.all();
   }
 
@@ -59,6 +58,12 @@ export class Servers extends EventEmitter {
     for (const primary of this.#known.values()) this.emit("gone", primary);
     this.#known.clear();
     this.driver.close?.();
+  }
+
+  #anyPrompt(): Primary {
+    const prompt = this.all().filter((primary) => !primary.down && !primary.isLate);
+    const choice = prompt.length ? prompt : this.all();
+    return choice[Math.floor(Math.random() * choice.length)];
   }
 
   #named(name: string): Primary {
@@ -87,7 +92,9 @@ export class Servers extends EventEmitter {
       if (isListed) this.#once(primary, () => this.#probe(primary));
       else this.#known.delete(primary.name);
     }
-    if (isInDoubt) this.#once("survey", () => this.survey());
+    // One that has just died would not answer, and must not keep the others from being asked.
+    const asked = isInDoubt && this.#anyPrompt();
+    if (asked) this.#once(`survey ${asked.name}`, () => this.survey(asked));
     if (this.driver.missesFailovers && ++this.#ticks % 2) this.#once("scout", () => this.#scout(all[0]));
     this.emit("tick");
   }
