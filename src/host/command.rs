@@ -169,8 +169,9 @@ pub(super) fn register<M: Module>(server: &Server) -> bool {
     macro_rules! entry_points {
         ($($row:literal)*) => { [$(Some(on_command::<M, $row>)),*] };
     }
-    let entry_points: [RedisModuleCmdFunc; 36] = entry_points!(
+    let entry_points: [RedisModuleCmdFunc; 40] = entry_points!(
         0 1 2 3 4 5 6 7 8 9 10 11 12 13 14 15 16 17 18 19 20 21 22 23 24 25 26 27 28 29 30 31 32 33 34 35
+        36 37 38 39
     );
     assert!(
         M::COMMANDS.len() <= entry_points.len(),
