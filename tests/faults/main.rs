@@ -11,6 +11,7 @@ mod crashes;
 mod disk;
 mod failover;
 mod floods;
+mod followers;
 mod format;
 mod history;
 mod hostile;

@@ -7,12 +7,19 @@ use super::Origin;
 use crate::follow::origin::{Hides, Problem, find_column, timely};
 use crate::follow::rules::Table;
 
+/// Published through its root, a partition could be truncated unseen.
+const WHOLE: &str =
+    "publish = 'insert, update, delete, truncate', publish_via_partition_root = false";
+
 /// A rule's table.
 #[derive(Deserialize)]
 pub struct Family {
     /// The table and then its partitions or heirs; none if it does not exist.
     pub members: Vec<Member>,
     columns: Vec<Column>,
+    publication_version: Option<String>,
+    /// The publication leaves some kind of change out.
+    is_narrowed: bool,
 }
 
 #[derive(Deserialize)]
@@ -78,7 +85,7 @@ impl Family {
         let members: Vec<_> = members
             .map(|it| (it.oid, it.file, it.published_as))
             .collect();
-        format!("{members:?} {:?}", self.columns)
+        format!("{members:?} {:?} {:?}", self.columns, self.publication_version)
     }
 
     /// The column for each that the rules name.
@@ -183,6 +190,11 @@ impl Origin<'_> {
                     format!("the log does not give the old values that the rules need of {name}");
                 let cure = format!("ALTER TABLE {name} REPLICA IDENTITY FULL");
                 identities.push(Problem::new(text, [cure]));
+            }
+            if family.is_narrowed {
+                let cure = format!("ALTER PUBLICATION {} SET ({WHOLE})", self.name);
+                let problem = Problem::new("the publication leaves changes out", [cure]);
+                publishing.push(problem.hiding(Hides::Table(index)));
             }
             for member in family.unpublished() {
                 let (name, publication) = (&member.name, &self.name);

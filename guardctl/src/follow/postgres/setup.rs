@@ -37,8 +37,6 @@ const SERVER: &str = "SELECT json_build_object(
                 OR to_jsonb(s) ->> 'invalidation_reason' IS NOT NULL)
         FROM pg_replication_slots s WHERE slot_name = $1::name),
     'publication', (SELECT json_build_object(
-            'is_whole', pubinsert AND pubupdate AND pubdelete AND pubtruncate
-                AND to_jsonb(p) ->> 'pubviaroot' IS DISTINCT FROM 'true',
             'comment', obj_description(oid, 'pg_publication'))
         FROM pg_publication p WHERE pubname = $1::name)
 )::text FROM pg_roles r WHERE rolname = current_user";
@@ -67,7 +65,6 @@ struct Slot {
 
 #[derive(Deserialize)]
 struct Publication {
-    is_whole: bool,
     comment: Option<String>,
 }
 
@@ -195,24 +192,14 @@ impl Origin<'_> {
 
     fn before_tables(&self, server: &Server) -> Option<Problem> {
         let name = &self.name;
-        let problem = match &server.publication {
-            None => {
-                // From 18 on, a full identity makes updates fail unless these are published.
-                let options = match server.version >= 180_000 {
-                    true => " WITH (publish_generated_columns = stored)",
-                    false => "",
-                };
-                let cure = format!("CREATE PUBLICATION {name}{options}");
-                Problem::new(format!("there is no publication {name}"), [cure])
-            }
-            Some(publication) if publication.is_whole => return None,
-            Some(_) => {
-                let options = "publish = 'insert, update, delete, truncate', publish_via_partition_root = false";
-                let cure = format!("ALTER PUBLICATION {name} SET ({options})");
-                Problem::new(format!("the publication {name} leaves changes out"), [cure])
-            }
+        // From 18 on, a full identity makes updates fail unless these are published.
+        let options = match server.version >= 180_000 {
+            true => " WITH (publish_generated_columns = stored)",
+            false => "",
         };
-        Some(problem.hiding(Hides::Everything).cured_by_setup())
+        let cure = format!("CREATE PUBLICATION {name}{options}");
+        let problem = Problem::new(format!("there is no publication {name}"), [cure]);
+        (server.publication.is_none()).then(|| problem.hiding(Hides::Everything).cured_by_setup())
     }
 
     fn after_tables(&self, server: &Server) -> Option<Problem> {

@@ -28,6 +28,8 @@ WITH RECURSIVE wanted AS (
     FROM typed JOIN pg_type t ON t.oid = type AND t.typtype = 'd'
 )
 SELECT coalesce(json_agg(json_build_object(
+    'publication_version', p.xmin::text,
+    'is_narrowed', coalesce(pubviaroot OR NOT (pubinsert AND pubupdate AND pubdelete AND pubtruncate), false),
     'members', (
         SELECT coalesce(json_agg(json_build_object(
             'oid', c.oid::int8,
@@ -63,4 +65,4 @@ SELECT coalesce(json_agg(json_build_object(
         ) ORDER BY attnum), '[]')
         FROM typed JOIN pg_type t ON t.oid = type AND t.typtype <> 'd' WHERE typed.n = w.n)
 ) ORDER BY n), '[]')::text
-FROM wanted w
+FROM wanted w LEFT JOIN pg_publication p ON p.pubname = $3::name
