@@ -108,7 +108,7 @@ final class BatchLookup<K> {
         List<String> down =
                 reads.keySet().stream().filter(key -> reads.get(key).isDown()).toList();
         if (!down.isEmpty()) {
-            reads.putAll(keyspace.claim(down));
+            reads.putAll(keyspace.claim(down, call.depth()));
         }
         reads.forEach((key, read) -> call.own(key, read.lease()));
         down.stream()

@@ -5,18 +5,21 @@ import static dev.redisguard.tests.Support.until;
 import static org.assertj.core.api.Assertions.assertThat;
 import static org.assertj.core.api.Assertions.assertThatThrownBy;
 
+import dev.redisguard.spring.GuardUnavailableException;
+import java.util.List;
+import java.util.Map;
 import org.junit.jupiter.api.AfterEach;
 import org.junit.jupiter.api.AutoClose;
 import org.junit.jupiter.api.Test;
 
-/** What the conformance suite cannot see: puts, and the health report. */
+/** What the conformance suite cannot see: puts, nested annotations, and the health report. */
 class OutageTest {
 
     @AutoClose
     private static final Server SERVER = Server.withGuard("guard.after-crash keep");
 
     @AutoClose
-    private static final App APP = App.on(SERVER, "guard.timeout=2s");
+    private static final App APP = App.on(SERVER, "guard.timeout=2s", "guard.outage-max-loads=1");
 
     private final Catalog catalog = APP.catalog;
     private final long id = newId();
@@ -57,6 +60,18 @@ class OutageTest {
         until(() -> APP.health().contains("pendingInvalidations=0"));
         assertThat(SERVER.cli("GUARD.PEEK", Catalog.key(id))).doesNotContain("old");
         assertThat(SERVER.cli("GUARD.PEEK", "guard:others::" + id)).isEqualTo("miss");
+    }
+
+    @Test
+    void aPageThatFillsTheCapStillGetsItsParts() {
+        kill();
+        String page = catalog.find(id, () -> {
+            assertThatThrownBy(Support.spawn(() -> catalog.find(newId(), () -> "another page"))::join)
+                    .hasCauseInstanceOf(GuardUnavailableException.class);
+            var rows = APP.template().getAll("items", List.of(0L), String.class, ids -> Map.of(0L, "row"));
+            return catalog.find(newId(), () -> "list of " + catalog.find(newId(), () -> rows.get(0L)));
+        });
+        assertThat(page).isEqualTo("list of row");
     }
 
     @Test

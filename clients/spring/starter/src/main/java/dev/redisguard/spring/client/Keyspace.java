@@ -125,8 +125,8 @@ public final class Keyspace {
     }
 
     /** Leave for a batch to load keys while Redis is down. */
-    public Map<String, Read> claim(Collection<String> keys) {
-        return client.outage.claim(this, keys);
+    public Map<String, Read> claim(Collection<String> keys, int depth) {
+        return client.outage.claim(this, keys, depth);
     }
 
     /**

@@ -10,14 +10,18 @@ import java.util.List;
 import java.util.Map;
 import java.util.Set;
 
-/** The loads that run while Redis is down: one per key, and few in all. They store nothing. */
+/**
+ * The loads that run while Redis is down: one per key, and few in all. They store nothing. Each depth of nested loaders
+ * has its own cap, or pages would take the room that their parts need.
+ */
 final class Outage {
 
     private final Map<String, Load> loads = new HashMap<>();
-    private int room;
+    private final Map<Integer, Integer> runningAtDepth = new HashMap<>();
+    private final int maxLoads;
 
     Outage(int maxLoads) {
-        room = maxLoads;
+        this.maxLoads = maxLoads;
     }
 
     /** Has a caller load its key, or share a load of it. A batch claims its keys by itself, together. */
@@ -30,7 +34,8 @@ final class Outage {
         } else if (waiter.inBatch) {
             waiter.complete(Read.DOWN);
         } else if (!waiter.isDone()) {
-            Read read = claim(waiter.keyspace, List.of(waiter.key)).get(waiter.key);
+            Read read = claim(waiter.keyspace, List.of(waiter.key), waiter.terms.depth())
+                    .get(waiter.key);
             if (!waiter.complete(read)) {
                 read.abandon();
             }
@@ -38,20 +43,21 @@ final class Outage {
     }
 
     /** Leases on those of the keys that are not loading. They count as one load, and at the cap there are none. */
-    synchronized Map<String, Read> claim(Keyspace keyspace, Collection<String> keys) {
+    synchronized Map<String, Read> claim(Keyspace keyspace, Collection<String> keys, int depth) {
+        boolean isFull = runningAtDepth.getOrDefault(depth, 0) >= maxLoads;
         Map<String, Read> reads = new HashMap<>();
         Set<Load> batch = new HashSet<>();
         for (String key : keys) {
-            if (loads.containsKey(key) || room == 0) {
+            if (loads.containsKey(key) || isFull) {
                 reads.put(key, loads.containsKey(key) ? Read.refused(Reason.LOADING, 0) : Read.DOWN);
             } else {
-                loads.put(key, new Load(key, batch));
+                loads.put(key, new Load(key, depth, batch));
                 batch.add(loads.get(key));
                 reads.put(key, Read.leased(loads.get(key)));
             }
         }
         if (!batch.isEmpty()) {
-            room--;
+            runningAtDepth.merge(depth, 1, Integer::sum);
             keyspace.counters.add(Event.UNGUARDED);
         }
         return reads;
@@ -62,7 +68,7 @@ final class Outage {
         if (!load.batch.remove(load)) {
             return;
         }
-        room += load.batch.isEmpty() ? 1 : 0;
+        runningAtDepth.merge(load.depth, load.batch.isEmpty() ? -1 : 0, Integer::sum);
         loads.remove(load.key);
         for (Waiter waiter : load.audience) {
             if (result != null && (!result.answered() || waiter.terms.began() - asOf < 0)) {
@@ -76,13 +82,15 @@ final class Outage {
     private final class Load implements Lease {
 
         private final String key;
+        private final int depth;
         private final long began = System.nanoTime();
         private final Set<Waiter> audience = new LinkedHashSet<>();
 
         /** Those of its batch that have yet to end. */
         private final Set<Load> batch;
 
-        Load(String key, Set<Load> batch) {
+        Load(String key, int depth, Set<Load> batch) {
+            this.depth = depth;
             this.batch = batch;
             this.key = key;
         }
