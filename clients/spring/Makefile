@@ -15,6 +15,10 @@ BOOT_VERSIONS ?= 3.5.16 4.2.0
 BOOT_4_LIBRARIES := -Dredisson.version=4.8.0 -Dkotlin.compiler.version=2.4.21
 boot_tests := $(addprefix test-,$(BOOT_VERSIONS))
 
+# The conformance suite mostly waits, so each driver takes it once: Lettuce on the last Boot, the others on the first.
+skips = $(if $(filter $*,$(lastword $(BOOT_VERSIONS))),,-Dlettuce.skips=conformance) \
+	$(if $(filter $*,$(firstword $(BOOT_VERSIONS))),,-Dothers.skips=conformance)
+
 .PHONY: install example test $(boot_tests) lint format tools suite
 
 install: tools ## Put the starter in the local Maven repository
@@ -33,7 +37,7 @@ $(boot_tests): test-%: install suite
 	copy=$$(mktemp -d) && trap 'rm -rf "$$copy"' EXIT && cp -R example/pom.xml example/src "$$copy" && \
 	$(mvn) --quiet --file "$$copy" -Dspring-boot.version=$* package && \
 	GUARD_SERVER=$(GUARD_SERVER) GUARD_EXAMPLE_JAR="$$copy/target/shop.jar" \
-	$(mvn) --file tests -Dspring-boot.version=$* $(if $(filter 4.%,$*),$(BOOT_4_LIBRARIES)) test
+	$(mvn) --file tests -Dspring-boot.version=$* $(if $(filter 4.%,$*),$(BOOT_4_LIBRARIES)) $(skips) test
 
 lint: install ## Check layout and style; every compile has -Xlint -Werror
 	$(mvn) --quiet --non-recursive spotless:check checkstyle:check

@@ -16,6 +16,9 @@
     <kotlin.compiler.version>1.9.25</kotlin.compiler.version>
     <!-- A build must leave no process behind. -->
     <kotlin.compiler.daemon>false</kotlin.compiler.daemon>
+    <!-- Tags to leave out with Lettuce, and with the other drivers. -->
+    <lettuce.skips/>
+    <others.skips/>
   </properties>
 
   <dependencies>
@@ -166,6 +169,7 @@
             <id>default-test</id>
             <configuration>
               <reportNameSuffix>lettuce</reportNameSuffix>
+              <excludedGroups>${lettuce.skips}</excludedGroups>
               <classpathDependencyExcludes>redis.clients:jedis,org.redisson:*</classpathDependencyExcludes>
             </configuration>
           </execution>
@@ -176,6 +180,7 @@
             </goals>
             <configuration>
               <reportNameSuffix>jedis</reportNameSuffix>
+              <excludedGroups>${others.skips}</excludedGroups>
               <classpathDependencyExcludes>io.lettuce:lettuce-core,org.redisson:*</classpathDependencyExcludes>
               <groups>!once</groups>
             </configuration>
@@ -187,6 +192,7 @@
             </goals>
             <configuration>
               <reportNameSuffix>redisson</reportNameSuffix>
+              <excludedGroups>${others.skips}</excludedGroups>
               <classpathDependencyExcludes>io.lettuce:lettuce-core,redis.clients:jedis</classpathDependencyExcludes>
               <groups>!once &amp; !not-redisson</groups>
             </configuration>

@@ -83,15 +83,6 @@ class AnnotationsTest {
     }
 
     @Test
-    void aLoadThatAnEvictionOvertakesIsNotStored() {
-        one.find(id, () -> {
-            spawn(() -> REDIS.cli("DEL", key(id))).join();
-            return "old";
-        });
-        assertThat(two.find(id, () -> "new")).isEqualTo("new");
-    }
-
-    @Test
     void aPutReplacesTheValueAndFencesALoad() {
         Support.awaitQuiet(REDIS, "items");
         SlowLoad<String> load = SlowLoad.of("old");

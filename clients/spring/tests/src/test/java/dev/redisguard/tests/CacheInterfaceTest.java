@@ -12,11 +12,13 @@ import java.util.Date;
 import java.util.List;
 import java.util.Map;
 import java.util.stream.Stream;
+import org.junit.jupiter.api.Tag;
 import org.junit.jupiter.api.Test;
 import org.springframework.cache.Cache;
 import org.springframework.cache.support.NullValue;
 
 /** Spring's Cache interface, written in one application and read in another that has never seen the cache. */
+@Tag("once")
 class CacheInterfaceTest {
 
     private final String name = "direct" + newId();

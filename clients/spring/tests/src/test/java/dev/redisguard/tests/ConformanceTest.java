@@ -6,11 +6,13 @@ import java.nio.file.Path;
 import java.util.ArrayList;
 import java.util.List;
 import java.util.concurrent.TimeUnit;
+import org.junit.jupiter.api.Tag;
 import org.junit.jupiter.api.Test;
 import org.junit.jupiter.api.Timeout;
 import org.springframework.util.ClassUtils;
 
 /** Runs the conformance suite on the {@link Adapter}, with this run's driver. */
+@Tag("conformance")
 class ConformanceTest {
 
     /** The other scenarios run the same code under every driver, so Lettuce stands for all. */

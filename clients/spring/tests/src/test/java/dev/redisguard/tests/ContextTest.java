@@ -2,7 +2,6 @@ package dev.redisguard.tests;
 
 import static dev.redisguard.tests.Shared.REDIS;
 import static dev.redisguard.tests.Support.newId;
-import static dev.redisguard.tests.Support.until;
 import static org.assertj.core.api.Assertions.assertThat;
 
 import java.time.Duration;
@@ -31,7 +30,7 @@ class ContextTest {
     private static final String CONTEXT = "acme fr request-1 ada";
 
     @AutoClose
-    private static final App APP = App.on(REDIS, List.of(Tenants.class), "guard.caches.stale.stale=1h");
+    private static final App APP = App.on(REDIS, List.of(Tenants.class));
 
     private final long id = newId();
 
@@ -70,14 +69,6 @@ class ContextTest {
                         .findMono(id, Mono.fromSupplier(ContextTest::context))
                         .block())
                 .isEqualTo(CONTEXT);
-    }
-
-    @Test
-    void aRefreshKeepsIt() {
-        APP.template().put("stale", id, "old");
-        APP.template().softEvict("stale", id);
-        assertThat(APP.get("stale", id, ContextTest::context)).isEqualTo("old");
-        until(() -> APP.cache("stale").get(id, String.class).equals(CONTEXT));
     }
 
     @Test

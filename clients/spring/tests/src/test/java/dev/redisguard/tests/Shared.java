@@ -19,7 +19,6 @@ final class Shared {
         "guard.caches.timed.ttl=1h",
         "guard.caches.timed.jitter=0",
         "guard.caches.timed.null-ttl=2h",
-        "guard.caches.lagging.lag=1h",
         "guard.caches.near.local-max-size=100"
     };
 

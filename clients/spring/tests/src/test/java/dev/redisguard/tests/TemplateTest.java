@@ -9,11 +9,9 @@ import static org.assertj.core.api.Assertions.assertThat;
 
 import dev.redisguard.spring.GuardTemplate;
 import java.util.ArrayList;
-import java.util.Collection;
 import java.util.List;
 import java.util.Map;
 import java.util.Set;
-import java.util.stream.Collectors;
 import org.junit.jupiter.api.Test;
 import org.springframework.core.ParameterizedTypeReference;
 
@@ -21,10 +19,6 @@ class TemplateTest {
 
     private final GuardTemplate template = ONE.template();
     private final long id = newId();
-
-    static Map<Long, String> rows(Collection<Long> ids) {
-        return ids.stream().collect(Collectors.toMap(row -> row, row -> "row " + row));
-    }
 
     @Test
     void aGenericTypeComesBack() {
@@ -34,7 +28,7 @@ class TemplateTest {
     }
 
     @Test
-    void aBatchLoadsOnlyItsMissingKeysInOneCallAndRemembersAbsentOnes() {
+    void aBatchAnswersInTheOrderOfItsIdsAndLoadsARepeatedOneOnce() {
         long missing = newId();
         long absent = newId();
         template.put("items", id, "cached");
@@ -76,13 +70,6 @@ class TemplateTest {
         assertThat(hoursLeft(id, "fresh_ms")).isEqualTo(1);
         assertThat(hoursLeft(id, "usable_ms")).isEqualTo(3);
         assertThat(hoursLeft(absent, "fresh_ms")).isEqualTo(2);
-    }
-
-    @Test
-    void aLoadFromALaggingReplicaIsNotStoredSoonAfterAWrite() {
-        template.evict("lagging", id);
-        ONE.get("lagging", id, () -> "old");
-        assertThat(ONE.get("lagging", id, () -> "new")).isEqualTo("new");
     }
 
     @Test

@@ -21,6 +21,7 @@ import java.util.concurrent.atomic.AtomicBoolean;
 import java.util.concurrent.atomic.AtomicInteger;
 import java.util.function.Supplier;
 import java.util.stream.Stream;
+import org.junit.jupiter.api.Tag;
 import org.junit.jupiter.api.Test;
 import org.junit.jupiter.api.extension.ExtendWith;
 import org.junit.jupiter.params.ParameterizedTest;
@@ -34,6 +35,7 @@ import org.springframework.dao.QueryTimeoutException;
 
 /** Loads that leave nothing to store. Their callers must not take turns. */
 @ExtendWith(OutputCaptureExtension.class)
+@Tag("once")
 class UncachedTest {
 
     private static final int CALLERS = 50;
