@@ -84,7 +84,7 @@ final class BoundCache implements Cache {
     @Override
     public void put(Object id, Object value) {
         Key key = key(id);
-        call.cancelRepeat(key.name());
+        call.lateWrites.cancelRepeat(key.name());
         if (putsAreFills) {
             new Lookup(cache, call, key, type).fill(value);
         } else {
@@ -115,7 +115,7 @@ final class BoundCache implements Cache {
     }
 
     private void invalidateEarly(String subject, List<Invalidation> invalidations) {
-        call.repeatAtClose(subject, () -> {
+        call.lateWrites.repeat(subject, () -> {
             try {
                 region.writer(call).invalidate(invalidations);
             } catch (GuardException failure) {

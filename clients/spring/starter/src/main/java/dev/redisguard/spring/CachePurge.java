@@ -8,8 +8,8 @@ import java.lang.annotation.RetentionPolicy;
 import java.lang.annotation.Target;
 
 /**
- * Invalidates entries by their {@link CacheTags tags} or by the start of their ids, when {@code @CacheEvict} would:
- * once the method has succeeded, and its transaction has committed.
+ * Invalidates entries by their {@link CacheTags tags} or by the start of their ids, once the method has ended and
+ * its transaction has committed. A method that throws or is cancelled may have written, so it purges too.
  */
 @Documented
 @Retention(RetentionPolicy.RUNTIME)
@@ -23,7 +23,7 @@ public @interface CachePurge {
     /** Caches to purge: all of each, or the ids that start with {@link #prefix}. */
     String[] cacheNames() default {};
 
-    /** An expression for the start of the ids to purge in {@link #cacheNames}. */
+    /** An expression for the start of the ids to purge in {@link #cacheNames}: text, or a list of leading arguments. */
     String prefix() default "";
 
     /** Whether readers keep the old values for their stale window, while one refreshes each. */

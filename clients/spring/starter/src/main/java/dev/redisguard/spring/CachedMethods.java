@@ -52,6 +52,10 @@ final class CachedMethods {
                 && (adapter(method.getReturnType()) != null || KotlinDetector.isSuspendingFunction(method));
     }
 
+    static boolean comesLater(Object result) {
+        return result instanceof CompletableFuture || result != null && adapter(result.getClass()) != null;
+    }
+
     /** The type of what Spring caches for a method: its result, less the wrapper that Spring takes off. */
     static Type valueType(Method method, Class<?> owner) {
         MethodParameter result = new MethodParameter(method, -1);
@@ -85,8 +89,8 @@ final class CachedMethods {
                     for (CacheOperation operation : operations == null ? List.<CacheOperation>of() : operations) {
                         Type value = operation instanceof CacheEvictOperation ? null : valueType(method, type);
                         boolean needsGuard = value == null
-                                ? PurgeOperations.Step.of(operation) != null
-                                : TagExpressions.of(method, type).expression() != null;
+                                ? operation instanceof Purge
+                                : !Declarations.of(method, type).tags().isEmpty();
                         operation
                                 .getCacheNames()
                                 .forEach(cache -> uses.add(new Use(cache, operation, value, needsGuard)));

@@ -1,6 +1,7 @@
 package dev.redisguard.spring;
 
 import dev.redisguard.spring.Endings.Ending;
+import dev.redisguard.spring.client.Invalidations;
 import dev.redisguard.spring.client.Lease;
 import dev.redisguard.spring.client.Pipeline;
 import java.util.ArrayList;
@@ -32,17 +33,19 @@ final class Call {
     /** Null unless the call came through the interceptor. */
     final CacheErrorHandler errorHandler;
 
+    final LateWrites lateWrites = new LateWrites(this);
+
     private final Call parent = CURRENT.get();
     private final int suspensions;
     private final Function<Throwable, Ending> endings;
     private final Map<String, Lease> leases = new HashMap<>();
     private final Set<Lease> inherited = new HashSet<>();
     private final Set<GuardCache> written = new HashSet<>();
-    private final Map<String, Runnable> repeats = new HashMap<>();
     private final List<Future<?>> waits = new ArrayList<>(0);
     private boolean closed;
     private Long writingSince;
     private Changes gathered;
+    private volatile Evaluation evaluation;
     private volatile Tags tags = Tags.NONE;
     private volatile Consumer<Runnable> invalidationObserver = invalidation -> {};
     private volatile Executor workers = Runnable::run;
@@ -87,6 +90,10 @@ final class Call {
         return enter(loader);
     }
 
+    boolean hasLoaded() {
+        return loaded;
+    }
+
     /** Runs the whole call, and closes it. */
     <T> T run(Supplier<T> body) {
         T result;
@@ -120,11 +127,6 @@ final class Call {
         if (!leases.isEmpty()) {
             Ending ending = !loaded ? Ending.ABANDONED : failure == null ? Ending.ANSWER : endings.apply(failure);
             workers.execute(() -> Pipeline.run(() -> leases.values().forEach(lease -> end(lease, ending))));
-        }
-        try {
-            sendGathered();
-        } finally {
-            repeats.values().forEach(Runnable::run);
         }
     }
 
@@ -162,7 +164,7 @@ final class Call {
         workers = executor;
     }
 
-    /** Says where an asynchronous call's method starts after a miss. */
+    /** Gives an asynchronous call threads with its caller's context, for its method after a miss and for its writes. */
     Call loadingOn(Executor executor) {
         loaders = executor;
         return this;
@@ -174,7 +176,7 @@ final class Call {
 
     /** The same result, on a thread that may store it before the caller sees it. */
     <T> CompletableFuture<T> onWorker(CompletableFuture<T> result) {
-        return result.isDone() || !hasWorkLeft() ? result : result.whenCompleteAsync((value, failure) -> {}, workers);
+        return result.isDone() || !hasWorkLeft() ? result : result.whenCompleteAsync((value, failure) -> {}, loaders);
     }
 
     /** Makes a wait end with the call. */
@@ -224,8 +226,10 @@ final class Call {
     }
 
     /** Holds the call's writes back until {@link #sendGathered}. */
-    synchronized void gatherIn(Changes changes) {
-        gathered = changes;
+    synchronized void gatherIn(Invalidations invalidations) {
+        if (gathered == null) {
+            gathered = new Changes(invalidations);
+        }
     }
 
     /** False if the change must be sent by itself. */
@@ -247,6 +251,16 @@ final class Call {
         }
     }
 
+    Call evaluating(Evaluation expressions) {
+        evaluation = expressions;
+        return this;
+    }
+
+    /** Null unless the call came through the interceptor. */
+    Evaluation evaluation() {
+        return evaluation;
+    }
+
     Call tagging(Tags tags) {
         this.tags = tags;
         return this;
@@ -254,17 +268,6 @@ final class Call {
 
     Tags tags() {
         return tags;
-    }
-
-    /** Has an eviction that came before the method run again after it, as a reader may have reloaded the old row. */
-    synchronized void repeatAtClose(String key, Runnable eviction) {
-        repeats.put(key, eviction);
-    }
-
-    synchronized void cancelRepeat(String key) {
-        if (!closed) {
-            repeats.remove(key);
-        }
     }
 
     /** Lets a transaction that is not bound to a thread repeat the call's invalidations. */

@@ -8,6 +8,7 @@ import dev.redisguard.spring.client.Entry;
 import dev.redisguard.spring.values.Values;
 import java.io.IOException;
 import java.lang.reflect.Type;
+import java.nio.charset.StandardCharsets;
 import java.time.Duration;
 import java.util.Set;
 import org.springframework.cache.support.NullValue;
@@ -16,6 +17,9 @@ import org.springframework.cache.support.NullValue;
 final class Entries {
 
     private static final int MAX_TAGS = 1000;
+
+    /** The server's limit on the number of an entry's tags times the length of its key. */
+    private static final int MAX_TAGGED_KEY_BYTES = 2 << 20;
 
     private final Values values;
     private final Lifetimes lifetimes;
@@ -77,18 +81,23 @@ final class Entries {
     private Set<String> tags(Key key, Object value, Tags source) {
         try {
             Set<String> tags = Tags.flatten(source.of(key.id(), value));
-            if (tags.size() <= MAX_TAGS) {
+            if (tags.size() > MAX_TAGS) {
+                refuse(key, "does not store a value with over " + MAX_TAGS + " tags. Give it a broader one.", null);
+            } else if (tags.size() * key.name().getBytes(StandardCharsets.UTF_8).length > MAX_TAGGED_KEY_BYTES) {
+                refuse(
+                        key,
+                        "does not store a value whose tags times its key's length exceed 2 MiB."
+                                + " Give it a shorter key or fewer tags.",
+                        null);
+            } else {
                 return tags;
             }
-            refuse(key, "does not store a value with more than " + MAX_TAGS + " tags. Give it a broader one.", null);
         } catch (RuntimeException failure) {
-            refuse(
-                    key,
-                    "does not store "
-                            + (value == null ? "null" : "a " + value.getClass().getTypeName())
-                            + ", since working out its tags threw "
-                            + failure.getClass().getName() + ". The debug log has more.",
-                    failure);
+            String why = failure instanceof Expression.Failure
+                    ? failure.getMessage()
+                    : "The function for its tags failed: " + Tags.explain(failure) + ".";
+            String what = value == null ? "null" : "a " + value.getClass().getTypeName();
+            refuse(key, "does not store " + what + " without its tags. " + why + " The debug log has more.", failure);
         }
         return null;
     }

@@ -115,8 +115,8 @@ final class GuardCache implements Cache {
         region().writer(newCall()).invalidate(region().evicting(id, soft));
     }
 
-    void purge(String start, boolean soft) {
-        region().writer(newCall()).invalidate(region().purging(start, soft));
+    void purge(Object start, boolean soft) {
+        region().writer(newCall()).invalidate(region().purging(Region.start(start), soft));
     }
 
     /** Atomic and immediate, also in a transaction: of several callers only the one with the lease stores its value. */

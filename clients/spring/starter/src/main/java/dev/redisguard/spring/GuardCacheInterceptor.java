@@ -1,7 +1,6 @@
 package dev.redisguard.spring;
 
-import dev.redisguard.spring.PurgeOperations.Step;
-import dev.redisguard.spring.client.Client;
+import dev.redisguard.spring.GuardOperations.LateEviction;
 import java.lang.reflect.Method;
 import java.lang.reflect.Type;
 import java.util.ArrayList;
@@ -12,11 +11,11 @@ import java.util.Map;
 import java.util.concurrent.CompletableFuture;
 import java.util.concurrent.ConcurrentHashMap;
 import java.util.concurrent.Executor;
-import java.util.function.Consumer;
 import java.util.function.Supplier;
 import java.util.function.UnaryOperator;
 import org.aopalliance.intercept.MethodInvocation;
 import org.springframework.aop.ProxyMethodInvocation;
+import org.springframework.aop.framework.AopProxyUtils;
 import org.springframework.beans.factory.BeanFactory;
 import org.springframework.cache.Cache;
 import org.springframework.cache.interceptor.CacheEvictOperation;
@@ -27,8 +26,9 @@ import org.springframework.cache.interceptor.CacheOperationInvoker;
 import org.springframework.cache.interceptor.CachePutOperation;
 import org.springframework.cache.interceptor.CacheResolver;
 import org.springframework.cache.interceptor.CacheableOperation;
-import org.springframework.cache.support.NoOpCache;
+import org.springframework.context.expression.BeanFactoryResolver;
 import org.springframework.core.MethodClassKey;
+import org.springframework.expression.spel.support.StandardEvaluationContext;
 
 /** Spring's interceptor, with each invocation made a {@link Call} that is closed however the invocation ends. */
 @SuppressWarnings("serial")
@@ -36,13 +36,13 @@ final class GuardCacheInterceptor extends CacheInterceptor {
 
     private final Map<MethodClassKey, Type> valueTypes = new ConcurrentHashMap<>();
     private final Map<Method, Boolean> reactive = new ConcurrentHashMap<>();
-    private final Map<MethodClassKey, TagExpressions> tags = new ConcurrentHashMap<>();
+    private final Map<MethodClassKey, Declarations> declarations = new ConcurrentHashMap<>();
     private final Supplier<GuardCacheManager> guard;
-    private final BeanFactory beans;
+    private final StandardEvaluationContext expressions = new StandardEvaluationContext();
 
     GuardCacheInterceptor(CacheInterceptor stock, Supplier<GuardCacheManager> guard, BeanFactory beans) {
         this.guard = guard;
-        this.beans = beans;
+        expressions.setBeanResolver(new BeanFactoryResolver(beans));
         setBeanFactory(beans);
         setCacheOperationSource(stock.getCacheOperationSource());
         configure(
@@ -56,18 +56,21 @@ final class GuardCacheInterceptor extends CacheInterceptor {
     public Object invoke(MethodInvocation invocation) throws Throwable {
         try {
             Method method = invocation.getMethod();
+            Evaluation evaluation = evaluationOf(invocation);
             if (invocation instanceof ProxyMethodInvocation repeatable
                     && reactive.computeIfAbsent(method, CachedMethods::isReactive)) {
+                evaluation.begin();
                 Executor loaders = guard.get().contexts().capture();
                 return ReactiveCalls.perSubscription(
                         method,
-                        () -> newCall().loadingOn(loaders),
+                        () -> newCall(evaluation).loadingOn(loaders),
                         (call, shape) -> intercept(call, repeatable.invocableClone(), shape));
             }
-            Call call = newCall();
+            Call call = newCall(evaluation);
             if (!CompletableFuture.class.isAssignableFrom(method.getReturnType())) {
-                return call.run(() -> intercept(call, invocation, UnaryOperator.identity()));
+                return call.run(() -> thenWrite(call, interceptHere(call, invocation, UnaryOperator.identity())));
             }
+            evaluation.begin();
             return closeWhenComplete(call.loadingOn(guard.get().contexts().capture()), invocation);
         } catch (CacheOperationInvoker.ThrowableWrapper wrapper) {
             Arrays.stream(wrapper.getSuppressed()).forEach(wrapper.getOriginal()::addSuppressed);
@@ -76,11 +79,19 @@ final class GuardCacheInterceptor extends CacheInterceptor {
     }
 
     @Override
+    protected CacheOperationContext getOperationContext(
+            CacheOperation operation, Method method, Object[] args, Object target, Class<?> targetClass) {
+        return operation instanceof LateEviction || operation instanceof CachePutOperation
+                ? new WriteContext(getCacheOperationMetadata(operation, method, targetClass), args, target)
+                : super.getOperationContext(operation, method, args, target, targetClass);
+    }
+
+    @Override
     protected Collection<? extends Cache> getCaches(
             CacheOperationInvocationContext<CacheOperation> context, CacheResolver resolver) {
-        Step step = Step.of(context.getOperation());
-        if (step != null) {
-            return standIns(step, context, resolver);
+        if (context.getOperation() instanceof Purge purge) {
+            plan(purge, purge.getCacheNames().isEmpty() ? List.of() : super.getCaches(context, resolver));
+            return List.of();
         }
         Collection<? extends Cache> caches = super.getCaches(context, resolver);
         if (context.getOperation() instanceof CacheableOperation read && read.isSync()) {
@@ -91,7 +102,7 @@ final class GuardCacheInterceptor extends CacheInterceptor {
             if (Adoption.undecorated(cache) instanceof GuardCache guarded) {
                 bound.add(bind(guarded, context));
             } else if (context.getOperation() instanceof CacheEvictOperation
-                    || tagsOf(context).expression() == null) {
+                    || !Call.current().evaluation().hasTags()) {
                 bound.add(cache);
             } else {
                 throw GuardCacheManager.notGuarded(cache.getName());
@@ -100,12 +111,46 @@ final class GuardCacheInterceptor extends CacheInterceptor {
         return bound;
     }
 
-    private Call newCall() {
-        return new Call(failure -> guard.get().endings().apply(failure), getErrorHandler(), Transaction.current());
+    private Evaluation evaluationOf(MethodInvocation invocation) {
+        Method method = invocation.getMethod();
+        Object target = invocation.getThis();
+        Class<?> owner = AopProxyUtils.ultimateTargetClass(target);
+        return new Evaluation(
+                declarations.computeIfAbsent(new MethodClassKey(method, owner), key -> Declarations.of(method, owner)),
+                new Evaluation.Root(method, method.getName(), target, owner, invocation.getArguments()),
+                expressions);
+    }
+
+    private Call newCall(Evaluation evaluation) {
+        return new Call(failure -> guard.get().endings().apply(failure), getErrorHandler(), Transaction.current())
+                .evaluating(evaluation);
+    }
+
+    /** On the caller's own thread, which may block. */
+    private Object interceptHere(Call call, MethodInvocation invocation, UnaryOperator<Object> shape) {
+        try {
+            return intercept(call, invocation, shape);
+        } catch (RuntimeException | Error failure) {
+            call.lateWrites.afterFailure(List.of(), false);
+            throw failure;
+        }
+    }
+
+    /** A result may come later though the method's return type does not say so. */
+    private Object thenWrite(Call call, Object result) {
+        if (call.lateWrites.isEmpty() || !CachedMethods.comesLater(result)) {
+            call.lateWrites.afterReturn(result);
+            return result;
+        }
+        call.loadingOn(guard.get().contexts().capture());
+        return result instanceof CompletableFuture<?> later
+                ? call.lateWrites.after(later)
+                : ReactiveWrites.after(call, result);
     }
 
     private Object intercept(Call call, MethodInvocation invocation, UnaryOperator<Object> shape) {
         CacheOperationInvoker invoker = () -> call.load(() -> {
+            call.evaluation().begin();
             try {
                 return shape.apply(invocation.proceed());
             } catch (Throwable failure) {
@@ -118,10 +163,15 @@ final class GuardCacheInterceptor extends CacheInterceptor {
     private Object closeWhenComplete(Call call, MethodInvocation invocation) {
         CompletableFuture<?> result;
         try {
-            result = (CompletableFuture<?>) call.enter(() -> intercept(
+            result = (CompletableFuture<?>) call.enter(() -> interceptHere(
                     call,
                     invocation,
                     own -> own instanceof CompletableFuture<?> later && !call.isSync() ? call.onWorker(later) : own));
+            if (result == null) {
+                call.lateWrites.afterReturn(null);
+            } else {
+                result = call.lateWrites.after(result);
+            }
         } catch (RuntimeException | Error failure) {
             call.closeAfter(failure);
             throw failure;
@@ -134,42 +184,21 @@ final class GuardCacheInterceptor extends CacheInterceptor {
         return result;
     }
 
-    /** What Spring evicts from in one of the {@link PurgeOperations}. */
-    private List<Cache> standIns(
-            Step step, CacheOperationInvocationContext<CacheOperation> context, CacheResolver resolver) {
+    private void plan(Purge purge, Collection<? extends Cache> caches) {
         Call call = Call.current();
-        Client client = guard.get().client();
-        if (CompletableFuture.class.isAssignableFrom(context.getMethod().getReturnType())) {
-            call.useWorkers(client.threads().blocking());
-        }
-        if (step == Step.SEND) {
-            call.gatherIn(new Changes(client.invalidations()));
-            return List.of(new StandIn("(several)", none -> call.sendGathered()));
-        }
-        if (context.getOperation().getCacheNames().isEmpty()) {
-            call.willWrite(null);
-            Writer writer = Writer.ofTags(call, client);
-            return List.of(new StandIn(writer.subject().getName(), tags -> writer.purgeTags(tags, step.isSoft())));
-        }
-        List<Cache> standIns = new ArrayList<>();
-        for (Cache cache : super.getCaches(context, resolver)) {
+        List<Region> regions = new ArrayList<>();
+        for (Cache cache : caches) {
             if (!(Adoption.undecorated(cache) instanceof GuardCache guarded)) {
                 throw GuardCacheManager.notGuarded(cache.getName());
             }
-            Region region = guarded.region();
+            regions.add(guarded.region());
             call.willWrite(guarded);
-            standIns.add(new StandIn(
-                    cache.getName(),
-                    start ->
-                            region.writer(call).invalidate(region.purging(Tags.text(start, "prefix"), step.isSoft()))));
         }
-        return standIns;
-    }
-
-    private TagExpressions tagsOf(CacheOperationInvocationContext<CacheOperation> context) {
-        Class<?> owner = context.getTarget().getClass();
-        return tags.computeIfAbsent(
-                new MethodClassKey(context.getMethod(), owner), key -> TagExpressions.of(context.getMethod(), owner));
+        if (purge.hasTags()) {
+            call.willWrite(null);
+        }
+        call.lateWrites.add(
+                call.evaluation().purge(purge.index), regions, guard.get().client());
     }
 
     private Cache bind(GuardCache cache, CacheOperationInvocationContext<CacheOperation> context) {
@@ -184,7 +213,7 @@ final class GuardCacheInterceptor extends CacheInterceptor {
             type = valueTypes.computeIfAbsent(
                     new MethodClassKey(method, owner), key -> CachedMethods.valueType(method, owner));
             cache.values().expect(type);
-            call.tagging(tagsOf(context).bind(context.getTarget(), context.getArgs(), beans));
+            call.tagging(call.evaluation().tags(puts));
         }
         if (CompletableFuture.class.isAssignableFrom(context.getMethod().getReturnType())) {
             call.useWorkers(cache.threads().blocking());
@@ -195,18 +224,14 @@ final class GuardCacheInterceptor extends CacheInterceptor {
         return new BoundCache(cache, call, type, reads);
     }
 
-    private static final class StandIn extends NoOpCache {
+    /** Hands its eviction to the call. */
+    private final class WriteContext extends CacheOperationContext {
 
-        private final Consumer<Object> eviction;
-
-        StandIn(String name, Consumer<Object> eviction) {
-            super(name);
-            this.eviction = eviction;
-        }
-
-        @Override
-        public void evict(Object key) {
-            eviction.accept(key);
+        WriteContext(CacheOperationMetadata metadata, Object[] args, Object target) {
+            super(metadata, args, target);
+            Eviction eviction = new Eviction(
+                    getOperation(), getCaches(), this::isConditionPassing, this::generateKey, getErrorHandler());
+            Call.current().lateWrites.add(eviction, guard.get().client());
         }
     }
 }

@@ -63,7 +63,7 @@ public final class GuardPostProcessor implements BeanPostProcessor, PriorityOrde
             return new GuardCacheInterceptor(stock, guard, beans);
         }
         if (bean instanceof CacheOperationSource stock && name.equals("cacheOperationSource")) {
-            return new PurgeOperations(stock);
+            return new GuardOperations(stock);
         }
         if (bean instanceof CacheManager manager) {
             return Adoption.around(manager, guard, !Activation.isApplicationsOwn(beans, name));

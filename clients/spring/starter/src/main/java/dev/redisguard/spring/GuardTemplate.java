@@ -131,12 +131,22 @@ public final class GuardTemplate {
 
     /** Invalidates every entry whose id starts with a prefix, and every such load in flight. */
     public void purgePrefix(String cache, String prefix) {
-        caches.cache(cache).purge(Tags.text(prefix, "prefix"), false);
+        caches.cache(cache).purge(prefix, false);
     }
 
-    /** As {@link #purgePrefix}, in the manner of {@link #softEvict}. */
+    /** As {@link #purgePrefix(String, String)}, for the keys whose first arguments are these. */
+    public void purgePrefix(String cache, List<?> leadingArguments) {
+        caches.cache(cache).purge(leadingArguments, false);
+    }
+
+    /** As {@link #purgePrefix(String, String)}, in the manner of {@link #softEvict}. */
     public void softPurgePrefix(String cache, String prefix) {
-        caches.cache(cache).purge(Tags.text(prefix, "prefix"), true);
+        caches.cache(cache).purge(prefix, true);
+    }
+
+    /** As {@link #purgePrefix(String, List)}, in the manner of {@link #softEvict}. */
+    public void softPurgePrefix(String cache, List<?> leadingArguments) {
+        caches.cache(cache).purge(leadingArguments, true);
     }
 
     /** Invalidates every entry, and every load in flight. */

@@ -2,6 +2,7 @@ package dev.redisguard.spring;
 
 import dev.redisguard.spring.keys.Ids;
 import java.nio.charset.StandardCharsets;
+import java.util.List;
 import java.util.UUID;
 import org.springframework.data.redis.cache.RedisCacheConfiguration;
 
@@ -59,6 +60,15 @@ final class Naming {
                             + " Give the method a key without it.",
                     argument);
             return new Key(id, prefix + UUID.randomUUID(), false);
+        }
+    }
+
+    /** None for arguments with which nothing is ever cached. */
+    List<String> starts(List<?> leading) {
+        try {
+            return ids.starts(leading);
+        } catch (Ids.Unspellable argument) {
+            return List.of();
         }
     }
 

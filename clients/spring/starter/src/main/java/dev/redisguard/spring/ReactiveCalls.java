@@ -16,6 +16,7 @@ import org.springframework.transaction.reactive.TransactionSynchronizationManage
 import reactor.core.publisher.Flux;
 import reactor.core.publisher.Mono;
 import reactor.core.publisher.SignalType;
+import reactor.core.scheduler.Scheduler;
 import reactor.core.scheduler.Schedulers;
 import reactor.util.context.Context;
 
@@ -34,6 +35,7 @@ final class ReactiveCalls {
     static Object perSubscription(
             Method method, Supplier<Call> calls, BiFunction<Call, UnaryOperator<Object>, Object> invocation) {
         Call caller = Call.current();
+        Thread callers = Thread.currentThread();
         Flux<Object> deferred = Flux.deferContextual(context -> {
             Call parent = context.getOrDefault(Call.class, caller);
             Call call = parent == null ? calls.get() : parent.enter(calls);
@@ -41,7 +43,10 @@ final class ReactiveCalls {
                 joinTransaction(call, new TransactionSynchronizationManager(context.get(TransactionContext.class)));
             }
             Subscription subscription = new Subscription(call, method);
-            return Flux.defer(() -> publisher(call.enter(() -> invocation.apply(call, subscription::shape))))
+            Flux<Object> result = Flux.defer(() -> subscription.begin(invocation));
+            // Keys and prefixes may depend on the caller's context, which another subscribing thread lacks.
+            boolean stays = Thread.currentThread() == callers || call.transaction != null;
+            return (stays ? result : result.subscribeOn(subscription.scheduler, false))
                     .onErrorMap(ThrowableWrapper.class, Throwable::getCause)
                     .doOnError(call::closeAfter)
                     .doFinally(subscription::leave);
@@ -67,12 +72,18 @@ final class ReactiveCalls {
             return;
         }
         call.distrustResult();
-        call.onInvalidation(invalidation -> transaction.registerSynchronization(new TransactionSynchronization() {
-            @Override
-            public Mono<Void> afterCompletion(int status) {
-                return Mono.<Void>fromRunnable(invalidation).subscribeOn(Schedulers.boundedElastic());
+        call.onInvalidation(invalidation -> {
+            try {
+                transaction.registerSynchronization(new TransactionSynchronization() {
+                    @Override
+                    public Mono<Void> afterCompletion(int status) {
+                        return Mono.<Void>fromRunnable(invalidation).subscribeOn(Schedulers.boundedElastic());
+                    }
+                });
+            } catch (IllegalStateException alreadyOver) {
+                // It was cancelled along with the call, so once is enough.
             }
-        }));
+        });
     }
 
     /** One subscriber's call. Spring goes on collecting a Flux after its subscriber has left, so both must end. */
@@ -80,15 +91,27 @@ final class ReactiveCalls {
 
         private final Call call;
         private final boolean isMultiValue;
+        private final Scheduler scheduler;
+        private final ReactiveWrites writes;
         private final AtomicInteger parties = new AtomicInteger(1);
         private volatile Lookup awaited;
 
         Subscription(Call call, Method method) {
             this.call = call;
             isMultiValue = adapter(method).isMultiValue();
+            scheduler = Schedulers.fromExecutor(call.loaders());
+            writes = new ReactiveWrites(call, isMultiValue);
             // Spring reads the cache for a suspending function as for a plain one, on a thread that others need.
             if (KotlinDetector.isSuspendingFunction(method)) {
                 call.handOverWaits(lookup -> awaited = lookup);
+            }
+        }
+
+        Flux<Object> begin(BiFunction<Call, UnaryOperator<Object>, Object> invocation) {
+            try {
+                return writes.after(publisher(call.enter(() -> invocation.apply(call, this::shape))));
+            } catch (RuntimeException failure) {
+                return writes.after(Flux.error(failure));
             }
         }
 
@@ -106,6 +129,7 @@ final class ReactiveCalls {
             Flux<Object> items = awaited == null ? loaded(result) : afterWaiting(result);
             return isMultiValue
                     ? items.doOnSubscribe(collecting -> parties.incrementAndGet())
+                            .doAfterTerminate(writes::methodEnded)
                             .doFinally(this::leave)
                     : items.singleOrEmpty();
         }
@@ -113,7 +137,7 @@ final class ReactiveCalls {
         private Flux<Object> loaded(Object result) {
             Flux<Object> items = publisher(result).contextWrite(this::within);
             // Hidden, or Reactor would move the work of the method itself to the other thread, away from its context.
-            return call.hasWorkLeft() ? items.hide().publishOn(Schedulers.boundedElastic()) : items;
+            return call.hasWorkLeft() ? items.hide().publishOn(scheduler) : items;
         }
 
         /** Lets the cached methods that the result subscribes to know whose loader they are in. */

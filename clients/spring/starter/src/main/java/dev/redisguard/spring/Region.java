@@ -5,8 +5,10 @@ import dev.redisguard.spring.client.Invalidation;
 import dev.redisguard.spring.client.Invalidation.Kind;
 import dev.redisguard.spring.keys.Ids;
 import java.lang.reflect.Type;
+import java.util.ArrayList;
 import java.util.List;
 import java.util.stream.Stream;
+import org.springframework.cache.interceptor.SimpleKeyGenerator;
 
 /**
  * A cache under one prefix, and the writes to it. The application may compute the prefix from the thread's tenant, so
@@ -38,11 +40,28 @@ record Region(GuardCache cache, String prefix) {
         return List.of(eviction(key(id).name(), soft));
     }
 
-    /** What purges the ids with this start, and the few whose start cannot be told from their keys. It is counted. */
-    List<Invalidation> purging(String start, boolean soft) {
+    /** Checks the start of some ids: text, or a list of leading arguments. */
+    static Object start(Object given) {
+        if (given instanceof List<?> leading) {
+            return leading.isEmpty() ? "" : new ArrayList<>(leading);
+        }
+        return Tags.text(given, "a prefix must be text (empty for the whole cache) or a List of leading arguments");
+    }
+
+    /** What purges the ids with this {@link #start}, and the few whose keys hide their start. It is counted. */
+    List<Invalidation> purging(Object start, boolean soft) {
         cache.keyspace().counters().add(Event.CLEARED);
-        return Stream.concat(Stream.of(start), start.isEmpty() ? Stream.empty() : Ids.RESPELT.stream())
-                .map(each -> new Invalidation(Kind.PREFIX, prefix + each, soft, prefix))
-                .toList();
+        List<Invalidation> all = new ArrayList<>();
+        List<String> starts = new ArrayList<>(start.equals("") ? List.of() : Ids.RESPELT);
+        if (start instanceof List<?> leading) {
+            starts.addAll(cache.naming().starts(leading));
+            // They may be all the arguments.
+            Stream.of(SimpleKeyGenerator.generateKey(leading.toArray()), leading)
+                    .forEach(id -> all.add(eviction(key(id).name(), soft)));
+        } else {
+            starts.add((String) start);
+        }
+        starts.forEach(each -> all.add(new Invalidation(Kind.PREFIX, prefix + each, soft, prefix)));
+        return all;
     }
 }

@@ -2,7 +2,9 @@ package dev.redisguard.spring;
 
 import dev.redisguard.spring.CachedMethods.Use;
 import dev.redisguard.spring.GuardSettings.Group;
+import java.util.ArrayList;
 import java.util.Arrays;
+import java.util.HashSet;
 import java.util.LinkedHashSet;
 import java.util.List;
 import java.util.Map;
@@ -36,6 +38,9 @@ final class StartUp {
     }
 
     void run() {
+        Set<String> filled = new HashSet<>();
+        guard.managers().forEach(manager -> filled.addAll(manager.getCacheNames()));
+        List<Use> purges = new ArrayList<>();
         for (CacheAspectSupport aspect : beans.getBeanProvider(CacheAspectSupport.class)) {
             for (Use use : CachedMethods.findAll(beans, aspect.getCacheOperationSource())) {
                 managersOf(use, aspect).forEach(manager -> {
@@ -45,8 +50,14 @@ final class StartUp {
                         throw GuardCacheManager.notGuarded(use.cache());
                     }
                 });
+                if (use.operation() instanceof Purge) {
+                    purges.add(use);
+                } else if (use.type() != null) {
+                    filled.add(use.cache());
+                }
             }
         }
+        purges.stream().filter(purge -> !filled.contains(purge.cache())).forEach(this::checkConfigured);
         guard.managers().forEach(manager -> manager.getCacheNames().forEach(name -> open(manager, name)));
         List<String> declared =
                 Stream.concat(guarded.keySet().stream(), others.stream()).toList();
@@ -54,6 +65,15 @@ final class StartUp {
                 .filter(group -> declared.stream().noneMatch(group::appliesTo))
                 .forEach(group -> checkUndeclared(group, declared));
         report();
+    }
+
+    /** A purge of a misspelt cache would succeed, and leave the one that was meant. */
+    private void checkConfigured(Use purge) {
+        if (guard.settings().groups().stream().noneMatch(group -> group.appliesTo(purge.cache()))) {
+            throw new GuardException(purge.operation().getName() + " names the cache '" + purge.cache()
+                    + "', which no annotation fills and no setting names. Correct the name or, if other code fills it,"
+                    + " set " + GuardSettings.name(purge.cache(), "enabled") + "=true.");
+        }
     }
 
     private Stream<CacheManager> managersOf(Use use, CacheAspectSupport aspect) {

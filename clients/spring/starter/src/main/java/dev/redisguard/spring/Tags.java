@@ -20,20 +20,37 @@ interface Tags {
         } else if (ObjectUtils.isArray(tags)) {
             return flatten(Arrays.asList(ObjectUtils.toObjectArray(tags)));
         } else if (tags != null) {
-            flat.add(text(tags, "tag"));
+            flat.add(text(tags, "a tag must be text, a number, an enum or a UUID"));
         }
         return flat;
     }
 
     /** The text of most objects is not the same each time, and a purge would miss. */
-    static String text(Object value, String role) {
+    static String text(Object value, String rule) {
         if (value instanceof CharSequence
                 || value instanceof Number
                 || value instanceof Enum
                 || value instanceof UUID) {
             return value.toString();
         }
-        throw new IllegalArgumentException("A " + role + " must be text, a number, an enum or a UUID, not "
+        throw new WrongType(rule + ", not "
                 + (value == null ? "null" : "a " + value.getClass().getName()));
+    }
+
+    /** Why tags could not be worked out, without the application's data. */
+    static String explain(RuntimeException failure) {
+        return failure instanceof WrongType
+                ? failure.getMessage()
+                : "it threw " + failure.getClass().getName();
+    }
+
+    /** A value cannot be a tag or a prefix. */
+    final class WrongType extends IllegalArgumentException {
+
+        private static final long serialVersionUID = 1L;
+
+        WrongType(String message) {
+            super(message);
+        }
     }
 }

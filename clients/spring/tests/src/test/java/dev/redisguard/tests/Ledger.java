@@ -2,6 +2,7 @@ package dev.redisguard.tests;
 
 import dev.redisguard.spring.CachePurge;
 import dev.redisguard.spring.CacheTags;
+import java.io.IOException;
 import java.util.concurrent.atomic.AtomicInteger;
 import org.springframework.cache.annotation.CacheConfig;
 import org.springframework.cache.annotation.CacheEvict;
@@ -80,6 +81,13 @@ class Ledger {
     @CachePurge(tags = "'row:' + #id")
     public void updateAndPurge(long id, String name) {
         write(id, name);
+    }
+
+    @Transactional
+    @CachePurge(tags = "'row:' + #id")
+    public void updateAndComplain(long id, String name) throws IOException {
+        write(id, name);
+        throw new IOException("committed all the same");
     }
 
     @Transactional

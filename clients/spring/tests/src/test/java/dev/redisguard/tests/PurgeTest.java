@@ -10,18 +10,20 @@ import static dev.redisguard.tests.Support.until;
 import static org.assertj.core.api.Assertions.assertThat;
 import static org.assertj.core.api.Assertions.assertThatThrownBy;
 
+import dev.redisguard.spring.CachePurge;
 import dev.redisguard.spring.CacheTags;
 import java.nio.charset.StandardCharsets;
 import java.security.MessageDigest;
 import java.security.NoSuchAlgorithmException;
 import java.util.HexFormat;
 import java.util.List;
-import java.util.NoSuchElementException;
-import java.util.Optional;
 import org.junit.jupiter.api.Tag;
 import org.junit.jupiter.api.Test;
+import org.junit.jupiter.api.extension.ExtendWith;
 import org.junit.jupiter.params.ParameterizedTest;
 import org.junit.jupiter.params.provider.ValueSource;
+import org.springframework.boot.test.system.CapturedOutput;
+import org.springframework.boot.test.system.OutputCaptureExtension;
 import org.springframework.cache.annotation.Cacheable;
 import reactor.core.publisher.Flux;
 import reactor.core.publisher.Mono;
@@ -54,14 +56,6 @@ class PurgeTest {
     }
 
     @Test
-    void aMethodThatThrowsPurgesNothing() {
-        one.find(query, () -> List.of(id));
-        assertThatThrownBy(() -> two.change(id, Optional.empty()::orElseThrow))
-                .isInstanceOf(NoSuchElementException.class);
-        assertThat(one.find(query, noLoad())).containsExactly(id);
-    }
-
-    @Test
     void aReactiveResultIsTaggedAndPurgesWhenItCompletes() {
         one.findFlux(query, Flux.just(id)).blockLast();
         Mono<Long> change = two.changeMono(Mono.just(id));
@@ -89,6 +83,28 @@ class PurgeTest {
                         .get("search", query, String.class, () -> "value", value -> List.of(value.substring(9))))
                 .isEqualTo("value");
         assertThat(REDIS.explain("guard:search::" + query, "state")).isEqualTo("missing");
+    }
+
+    @Test
+    void aValueWithTooManyTagsForItsLongKeyLetsAllItsWaitersLoadAtOnce() {
+        String key = query + "x".repeat(3000);
+        List<Long> rows = newIds(900);
+        SlowLoad<List<Long>> first = new SlowLoad<>(() -> rows);
+        var holder = first.startIn(body -> one.find(key, body));
+        SlowLoad<List<Long>> own = new SlowLoad<>(() -> rows);
+        var waiters = Support.spawn(5, i -> two.find(key, own));
+        TWO.awaitWaiters("search", 5);
+        first.finish();
+        own.awaitRuns(5);
+        own.finish();
+        assertThat(Support.results(waiters)).containsOnly(holder.join());
+    }
+
+    @Test
+    @ExtendWith(OutputCaptureExtension.class)
+    void theWarningNamesTheExpressionThatFailedAndWhy(CapturedOutput log) {
+        one.findByFirst(query, () -> null);
+        assertThat(log.getOut()).contains("#result.get(0) on dev.redisguard.tests.Lists.findByFirst", "was null");
     }
 
     @Test
@@ -142,6 +158,13 @@ class PurgeTest {
         assertThatThrownBy(() -> App.on(REDIS, List.of(Slip.class))).hasStackTraceContaining("no parameter #idd");
         assertThatThrownBy(() -> App.on(REDIS, List.of(Lists.class), "guard.caches.search.enabled=false"))
                 .hasStackTraceContaining("Cache 'search' is not on Guard");
+        assertThatThrownBy(() -> App.on(REDIS, List.of(Misspelt.class))).hasStackTraceContaining("the cache 'itmes'");
+    }
+
+    static class Misspelt {
+
+        @CachePurge(cacheNames = "itmes")
+        void change() {}
     }
 
     static class Slip {

@@ -17,6 +17,7 @@ import java.util.concurrent.atomic.AtomicReference;
 import java.util.function.Consumer;
 import org.junit.jupiter.api.AutoClose;
 import org.junit.jupiter.api.BeforeEach;
+import org.junit.jupiter.api.Tag;
 import org.junit.jupiter.api.Test;
 import org.junit.jupiter.params.ParameterizedTest;
 import org.junit.jupiter.params.provider.CsvSource;
@@ -30,6 +31,7 @@ import org.springframework.transaction.support.TransactionSynchronizationManager
 import org.springframework.transaction.support.TransactionTemplate;
 
 /** On MySQL's default isolation, under which a transaction keeps reading its first snapshot. */
+@Tag("once")
 class TransactionsTest {
 
     @AutoClose
@@ -61,6 +63,13 @@ class TransactionsTest {
             elsewhere(() -> update(invalidation));
             assertThat(ledger.find(id)).isEqualTo("old");
         });
+        assertThat(ledger.find(id)).isEqualTo("new");
+    }
+
+    @Test
+    void aCheckedExceptionThatCommitsStillPurges() {
+        ledger.find(id);
+        assertThatThrownBy(() -> ledger.updateAndComplain(id, "new")).hasMessage("committed all the same");
         assertThat(ledger.find(id)).isEqualTo("new");
     }
 

@@ -3,9 +3,12 @@ package dev.redisguard.spring.keys;
 import java.nio.charset.StandardCharsets;
 import java.security.MessageDigest;
 import java.security.NoSuchAlgorithmException;
+import java.util.ArrayList;
 import java.util.HexFormat;
 import java.util.List;
 import java.util.function.Function;
+import java.util.stream.Stream;
+import org.springframework.cache.interceptor.SimpleKey;
 import org.springframework.util.Assert;
 
 /** The ids of one cache. */
@@ -35,6 +38,16 @@ public final class Ids {
         boolean tooLong = prefix.length() + id.length() > MAX_KEY_BYTES / 3
                 && (prefix + id).getBytes(StandardCharsets.UTF_8).length > MAX_KEY_BYTES;
         return tooLong ? "[\\long," + digest(id) + "]" : id;
+    }
+
+    /** How the ids start that have more arguments after these, as a method's own or as a list. */
+    public List<String> starts(List<?> leading) throws Unspellable {
+        List<Object> longer = new ArrayList<>(leading);
+        longer.add(0);
+        return Stream.of(new SimpleKey(longer.toArray()), longer)
+                .map(key -> new Spelling(namesakes, converter).whole(key))
+                .map(id -> id.substring(0, id.length() - "0]".length()))
+                .toList();
     }
 
     /** In lowercase hex. */
