@@ -209,7 +209,12 @@ fn a_transaction_of_a_million_rows_invalidates_each_and_no_other(kind: Kind) {
         .collect();
     let insert = "INSERT INTO users SELECT a.n + 10 * b.n + 100 * c.n + 1000 * e.n + 10000 * f.n + 100000 * g.n AS id
         FROM d a, d b, d c, d e, d f, d g ORDER BY id";
-    scene.invalidates(insert, &sample.join(" "), "user:1000000");
+    scene.cache(&sample);
+    scene.cache(&["user:1000000"]);
+    scene.run(insert);
+    sample.iter().for_each(|key| scene.wait_until_gone(key));
+    scene.sync();
+    assert!(scene.has("user:1000000"));
 }
 
 fn partitions_are_followed_as_their_table(kind: Kind) {

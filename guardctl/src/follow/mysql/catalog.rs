@@ -8,8 +8,8 @@ use std::collections::{BTreeMap, BTreeSet};
 use anyhow::Result;
 
 use super::Origin;
-use super::rows::{Column, Spelling};
 use super::settings::{Settings, quoted};
+use super::spelling::{Column, Spelling};
 use crate::follow::journal::Journal;
 use crate::follow::origin::{Problem, find_column};
 use crate::follow::rules::Table;

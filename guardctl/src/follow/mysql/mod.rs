@@ -6,6 +6,7 @@ mod gtids;
 mod reader;
 mod rows;
 mod settings;
+mod spelling;
 mod statement;
 
 use anyhow::Result;

@@ -1,156 +1,64 @@
-//! Spells the rows of the log as `gate sync` spells ids.
+//! Walks the rows of an event.
+//!
+//! The driver's own iterator describes every column anew for each row, which takes most of the time.
 
-use std::borrow::Cow;
-use std::sync::LazyLock;
-
-use anyhow::Result;
+use anyhow::{Context, Result};
 use mysql_async::Value;
 use mysql_async::binlog::events::{RowsEventData, TableMapEvent};
-use mysql_async::binlog::row::BinlogRow;
 use mysql_async::binlog::value::BinlogValue;
-use regex::Regex;
+use mysql_async::consts::ColumnType;
+use mysql_common::io::ParseBuf;
 
 use super::catalog::Watched;
+use super::spelling::Column;
 use crate::follow::batch::Batch;
 use crate::follow::rules::Cell;
 
-pub struct Column {
-    pub index: usize,
-    pub spelling: Spelling,
+const CUT_SHORT: &str = "it is cut short";
+
+/// The columns that an event has of a row before its change, or after. A session can have the log
+/// leave some out.
+struct Layout<'m> {
+    present: Vec<(usize, ColumnType, &'m [u8])>,
+    width: usize,
 }
 
-pub enum Spelling {
-    Integer {
-        bits: u32,
-        is_unsigned: bool,
-    },
-    Text,
-    Latin1,
-    /// The log drops the zeros that pad it to its width.
-    Binary {
-        width: usize,
-    },
-    /// The log gives the number of its label, from 1.
-    Enum(Vec<String>),
-}
+/// A value for each column of the table, if the log has it and a rule could name it.
+type Image = Vec<Option<Value>>;
 
-impl Spelling {
-    /// From the catalog's `data_type`, `column_type` and character set.
-    pub fn of(kind: &str, full: &str, charset: &str) -> Option<Self> {
-        let is_unsigned = full.contains("unsigned");
-        let integer = |bits| Self::Integer { bits, is_unsigned };
-        let is_text = kind.ends_with("char") || kind.ends_with("text");
-        Some(match kind {
-            // It is how MySQL keeps a boolean.
-            "tinyint" if full.starts_with("tinyint(1)") => return None,
-            "tinyint" => integer(8),
-            "smallint" => integer(16),
-            "mediumint" => integer(24),
-            "int" => integer(32),
-            "bigint" => integer(64),
-            "decimal" if full.contains(",0)") => Self::Text,
-            "enum" => Self::Enum(labels(full)),
-            "binary" => Self::Binary {
-                width: full
-                    .trim_matches(|c: char| !c.is_ascii_digit())
-                    .parse()
-                    .ok()?,
-            },
-            _ if kind == "varbinary" || kind.ends_with("blob") => Self::Binary { width: 0 },
-            _ if is_text && (charset.starts_with("utf8") || charset == "ascii") => Self::Text,
-            _ if is_text && charset == "latin1" => Self::Latin1,
-            _ => return None,
-        })
-    }
-
-    fn spell<'v>(&'v self, value: &'v Value) -> Option<Cow<'v, [u8]>> {
-        let number = match *value {
-            Value::Int(number) => Some(number.cast_unsigned()),
-            Value::UInt(number) => Some(number),
-            _ => None,
+impl<'m> Layout<'m> {
+    fn of(map: &'m TableMapEvent, present: impl Iterator<Item = usize>) -> Result<Self> {
+        let describe = |index| {
+            let kind = map
+                .get_column_type(index)?
+                .context("a column has no type")?;
+            Ok((
+                index,
+                kind,
+                map.get_column_metadata(index).unwrap_or_default(),
+            ))
         };
-        Some(match (self, value) {
-            // Whether it has a sign is in the log only with some settings.
-            (&Self::Integer { bits, is_unsigned }, _) => {
-                let (high, spare) = (number? << (64 - bits), 64 - bits);
-                let text = match is_unsigned {
-                    true => (high >> spare).to_string(),
-                    false => (high.cast_signed() >> spare).to_string(),
-                };
-                text.into_bytes().into()
-            }
-            (Self::Enum(_), _) if number == Some(0) => b"".into(),
-            // The catalog shows a character of four bytes as a question mark.
-            (Self::Enum(labels), _) => {
-                let label = labels.get(usize::try_from(number?).ok()? - 1);
-                label
-                    .filter(|label| !label.contains('?'))?
-                    .as_bytes()
-                    .into()
-            }
-            (Self::Text, Value::Bytes(bytes)) => bytes.into(),
-            (Self::Latin1, Value::Bytes(bytes)) => {
-                let (text, _) = encoding_rs::WINDOWS_1252.decode_without_bom_handling(bytes);
-                text.into_owned().into_bytes().into()
-            }
-            (&Self::Binary { width }, Value::Bytes(bytes)) => {
-                [bytes, &vec![0; width.saturating_sub(bytes.len())][..]]
-                    .concat()
-                    .into()
-            }
-            _ => return None,
+        Ok(Self {
+            present: present.map(describe).collect::<Result<_>>()?,
+            width: map.columns_count() as usize,
         })
     }
-}
 
-/// Those of `enum('a','it''s')`.
-fn labels(full: &str) -> Vec<String> {
-    static LABEL: LazyLock<Regex> = LazyLock::new(|| Regex::new(r"'((?:[^']|'')*)'").unwrap());
-    static ESCAPE: LazyLock<Regex> = LazyLock::new(|| Regex::new(r"\\.|''").unwrap());
-    let unescape = |escape: &regex::Captures| match &escape[0] {
-        r"\n" => "\n".to_owned(),
-        r"\r" => "\r".to_owned(),
-        r"\0" => "\0".to_owned(),
-        other => other[1..].to_owned(),
-    };
-    let labels = LABEL.captures_iter(full);
-    labels
-        .map(|label| ESCAPE.replace_all(&label[1], unescape).into_owned())
-        .collect()
-}
-
-/// A row before or after a change. A session can have the log leave columns out.
-#[derive(Clone, Copy)]
-struct Image<'r> {
-    row: &'r BinlogRow,
-    /// Where each column of the table is in it.
-    places: &'r [Option<usize>],
-}
-
-impl<'r> Image<'r> {
-    fn get(self, index: usize) -> Option<&'r BinlogValue<'r>> {
-        self.row.as_ref((*self.places.get(index)?)?)
+    fn read(&self, data: &mut ParseBuf<'m>) -> Result<Image> {
+        let nulls = (data.checked_eat(self.present.len().div_ceil(8))).context(CUT_SHORT)?;
+        let mut image = vec![None; self.width];
+        for (place, &(index, kind, metadata)) in self.present.iter().enumerate() {
+            if nulls[place / 8] >> (place % 8) & 1 == 1 {
+                image[index] = Some(Value::NULL);
+            } else if kind == ColumnType::MYSQL_TYPE_JSON {
+                let length = data.checked_eat_u32_le().context(CUT_SHORT)?;
+                data.checked_eat(length as usize).context(CUT_SHORT)?;
+            } else if let BinlogValue::Value(value) = data.parse((kind, metadata, false, false))? {
+                image[index] = Some(value);
+            }
+        }
+        Ok(image)
     }
-}
-
-fn cells<'r>(
-    columns: &'r [Option<Column>],
-    value: impl Fn(usize) -> Option<&'r BinlogValue<'r>>,
-) -> Vec<Cell<'r>> {
-    let cell = |column: &'r Column| match value(column.index)? {
-        BinlogValue::Value(Value::NULL) => Some(Cell::Null),
-        BinlogValue::Value(value) => column.spelling.spell(value).map(Cell::Bytes),
-        _ => None,
-    };
-    let cells = columns.iter().map(|column| column.as_ref().and_then(cell));
-    cells.map(|cell| cell.unwrap_or(Cell::Unknown)).collect()
-}
-
-fn places(present: impl Iterator<Item = bool>) -> Vec<Option<usize>> {
-    let mut next = 0..;
-    present
-        .map(|is_present| is_present.then(|| next.next())?)
-        .collect()
 }
 
 pub fn spell(
@@ -159,40 +67,70 @@ pub fn spell(
     watched: &Watched,
     batch: &mut Batch,
 ) -> Result<()> {
-    let [before, after] = [event.columns_before_image(), event.columns_after_image()]
-        .map(|present| places(present.into_iter().flat_map(|bits| bits.iter().by_vals())));
-    for rows in event.rows(map) {
-        let (old, new) = rows?;
-        let old = old.as_ref().map(|row| Image {
-            row,
-            places: &before,
+    let [before, after] =
+        [event.columns_before_image(), event.columns_after_image()].map(|present| {
+            present
+                .map(|bits| Layout::of(map, bits.iter_ones()))
+                .transpose()
         });
-        let new = new.as_ref().map(|row| Image {
-            row,
-            places: &after,
-        });
-        for (table, columns) in &watched.rules {
-            let old_cells = old.map(|old| cells(columns, |index| old.get(index)));
-            let new_cells =
-                new.map(|new| cells(columns, |index| new.get(index).or_else(|| old?.get(index))));
-            batch.change(table, old_cells.as_deref(), new_cells.as_deref());
-        }
-        for cascade in &watched.cascades {
-            let has_fired = match (old, new, cascade.on_update_of) {
-                (Some(_), None, _) => cascade.on_delete,
-                (Some(old), Some(new), Some(index)) => {
-                    new.get(index).is_some_and(|it| Some(it) != old.get(index))
-                }
-                _ => false,
+    let (before, after, mut data) = (before?, after?, ParseBuf(event.rows_data()));
+    while !data.is_empty() {
+        let old = before.as_ref().map(|it| it.read(&mut data)).transpose()?;
+        if matches!(event, RowsEventData::PartialUpdateRowsEvent(_)) {
+            // Its options, and with any a bit for each JSON column.
+            let options = data.checked_eat_lenenc_int().context(CUT_SHORT)?;
+            let bits = if options == 0 {
+                0
+            } else {
+                map.json_column_count()
             };
-            if has_fired {
-                let (parent, child) = (map.table_name(), cascade.to);
-                batch.purge(
-                    child,
-                    format_args!("a change of {parent} may have cascaded to {child}"),
-                );
-            }
+            data.checked_eat(bits.div_ceil(8)).context(CUT_SHORT)?;
         }
+        let new = after.as_ref().map(|it| it.read(&mut data)).transpose()?;
+        change(map, watched, old.as_ref(), new.as_ref(), batch);
     }
     Ok(())
+}
+
+fn change(
+    map: &TableMapEvent,
+    watched: &Watched,
+    old: Option<&Image>,
+    new: Option<&Image>,
+    batch: &mut Batch,
+) {
+    for (table, columns) in &watched.rules {
+        let old_cells = old.map(|_| cells(columns, |index| value(old, index)));
+        let new_cells =
+            new.map(|_| cells(columns, |index| value(new, index).or(value(old, index))));
+        batch.change(table, old_cells.as_deref(), new_cells.as_deref());
+    }
+    for cascade in watched.cascades.iter().filter(|_| old.is_some()) {
+        let is_changed = |index| value(new, index).is_some_and(|it| Some(it) != value(old, index));
+        if new.map_or(cascade.on_delete, |_| {
+            cascade.on_update_of.is_some_and(is_changed)
+        }) {
+            let (parent, child) = (map.table_name(), cascade.to);
+            batch.purge(
+                child,
+                format_args!("a change of {parent} may have cascaded to {child}"),
+            );
+        }
+    }
+}
+
+fn value(image: Option<&Image>, index: usize) -> Option<&Value> {
+    image?.get(index)?.as_ref()
+}
+
+fn cells<'r>(
+    columns: &'r [Option<Column>],
+    value: impl Fn(usize) -> Option<&'r Value>,
+) -> Vec<Cell<'r>> {
+    let cell = |column: &'r Column| match value(column.index)? {
+        Value::NULL => Some(Cell::Null),
+        value => column.spelling.spell(value).map(Cell::Bytes),
+    };
+    let cells = columns.iter().map(|column| column.as_ref().and_then(cell));
+    cells.map(|cell| cell.unwrap_or(Cell::Unknown)).collect()
 }

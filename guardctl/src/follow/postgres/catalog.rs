@@ -85,7 +85,10 @@ impl Family {
         let members: Vec<_> = members
             .map(|it| (it.oid, it.file, it.published_as))
             .collect();
-        format!("{members:?} {:?} {:?}", self.columns, self.publication_version)
+        format!(
+            "{members:?} {:?} {:?}",
+            self.columns, self.publication_version
+        )
     }
 
     /// The column for each that the rules name.
