@@ -1,7 +1,6 @@
 //! `guardctl gate`.
 
 mod info;
-mod keep_alive;
 mod orphans;
 mod sample;
 mod sync;

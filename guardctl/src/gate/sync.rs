@@ -12,7 +12,7 @@ use guard_client::{Gate, GateBuild, Node, Target};
 use serde::Serialize;
 
 use super::top_up::{SharedBuild, TopUp, add};
-use super::{keep_alive, sample, watch};
+use super::{sample, watch};
 use crate::exit::Exit;
 use crate::fleet::Fleet;
 use crate::output::Output;
@@ -190,13 +190,7 @@ impl Args {
             let sampled = sample::check(target, &self.prefix(), &shared, self.sample).await?;
             Ok((ids, sampled))
         };
-        let checked = stop.or_fail(async {
-            tokio::select! {
-                checked = fill_and_check => checked,
-                Err(error) = keep_alive::run(target, &shared) => Err(error),
-            }
-        });
-        match checked.await {
+        match stop.or_fail(fill_and_check).await {
             Ok((ids, sampled)) => {
                 build.seal().await.context("cannot seal the gate")?;
                 let gates = gate

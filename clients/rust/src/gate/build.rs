@@ -129,9 +129,8 @@ impl GateBuild {
             return Err(Error::EmptyGate);
         }
         self.feed.flush().await?;
-        while let Some(filter) = self.feed.filters.last() {
-            let seal = filter.command("SEAL", &self.feed.prefix);
-            filter.connection.query::<()>(&seal).await?;
+        while let Some(filter) = self.feed.filters.last_mut() {
+            filter.seal(&self.feed.prefix).await?;
             self.feed.filters.pop();
         }
         Ok(())

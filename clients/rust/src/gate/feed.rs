@@ -1,12 +1,13 @@
 //! Streams ids to the filters that judge them, a batch at a time.
 
 use futures_util::future::try_join_all;
-use redis::{Cmd, cmd};
+use redis::{Cmd, FromRedisValue, cmd};
 
 use super::command;
 use crate::discovery::slot_ranges;
 use crate::node::{SLOTS, slot_of};
-use crate::{Connection, Node, Result};
+use crate::reply::GateInfo;
+use crate::{Connection, Error, Node, Result};
 
 /// Small enough that one `ADD` does not hold up the server's readers.
 const BATCH_IDS: usize = 2000;
@@ -16,7 +17,7 @@ const BATCH_BYTES: usize = 1 << 20;
 #[derive(Debug)]
 pub(super) struct Filter {
     pub node: Node,
-    pub connection: Connection,
+    connection: Connection,
     build: String,
     judges: Vec<bool>,
 }
@@ -24,6 +25,52 @@ pub(super) struct Filter {
 impl Filter {
     pub fn command(&self, subcommand: &str, prefix: &[u8]) -> Cmd {
         command(subcommand, prefix).arg(&self.build).take()
+    }
+
+    /// Reconnects once, since a server's idle `timeout` closes the connection of a slow build.
+    /// The build's id keeps a repeat from reaching another filter.
+    async fn query<T: FromRedisValue>(&mut self, command: &Cmd) -> Result<T> {
+        match self.connection.query(command).await {
+            Err(Error::Redis { cause, .. }) if cause.is_connection_dropped() => {
+                self.connection = self.node.connect().await?;
+                self.connection.query(command).await
+            }
+            outcome => outcome,
+        }
+    }
+
+    /// Sends those of the ids that it judges, and returns how many were new.
+    async fn add(&mut self, prefix: &[u8], batch: &[(Vec<u8>, u16)]) -> Result<u64> {
+        let Some((first, _)) = batch.first() else {
+            return Ok(0);
+        };
+        let mut add = self.command("ADD", prefix);
+        let mut judged = false;
+        for (id, slot) in batch {
+            if self.judges[usize::from(*slot)] {
+                add.arg(id.as_slice());
+                judged = true;
+            }
+        }
+        if !judged {
+            // A build times out without `ADD`s, and a hash tag can put every id on one node.
+            add.arg(first.as_slice());
+        }
+        let new_ids = self.query(&add).await?;
+        Ok(if judged { new_ids } else { 0 })
+    }
+
+    pub async fn seal(&mut self, prefix: &[u8]) -> Result<()> {
+        match self.query(&self.command("SEAL", prefix)).await {
+            // A repeat is refused if only the first one's reply was lost.
+            Err(error) if error.code() == Some("NOBUILD") && self.is_sealed(prefix).await => Ok(()),
+            outcome => outcome,
+        }
+    }
+
+    async fn is_sealed(&mut self, prefix: &[u8]) -> bool {
+        let info: Result<Option<GateInfo>> = self.query(&command("INFO", prefix)).await;
+        matches!(info, Ok(Some(info)) if info.build.as_ref() == Some(&self.build))
     }
 }
 
@@ -78,31 +125,11 @@ impl Feed {
     }
 
     pub async fn flush(&mut self) -> Result<()> {
-        let sends = self.filters.iter().map(|filter| self.send(filter));
+        let sends = (self.filters.iter_mut()).map(|filter| filter.add(&self.prefix, &self.batch));
         self.new_ids += try_join_all(sends).await?.into_iter().sum::<u64>();
         self.batch.clear();
         self.batch_bytes = 0;
         Ok(())
-    }
-
-    async fn send(&self, filter: &Filter) -> Result<u64> {
-        let Some((first, _)) = self.batch.first() else {
-            return Ok(0);
-        };
-        let mut add = filter.command("ADD", &self.prefix);
-        let mut judged = false;
-        for (id, slot) in &self.batch {
-            if filter.judges[usize::from(*slot)] {
-                add.arg(id.as_slice());
-                judged = true;
-            }
-        }
-        if !judged {
-            // A build times out without `ADD`s, and a hash tag can put every id on one node.
-            add.arg(first.as_slice());
-        }
-        let new_ids = filter.connection.query(&add).await?;
-        Ok(if judged { new_ids } else { 0 })
     }
 
     fn slot(&self, id: &[u8]) -> u16 {

@@ -120,6 +120,61 @@ async fn a_build_is_sent_as_it_goes_and_can_be_checked_before_it_is_sealed() {
 }
 
 #[tokio::test(flavor = "multi_thread")]
+async fn a_slow_build_outlasts_the_servers_idle_timeout() {
+    let server = Server::with_config("timeout 1");
+    // The one that asks.
+    let outlast_timeout = || server.wait_for("connected_clients", 1);
+    let mut build = gate(&server).begin().await.unwrap();
+    outlast_timeout();
+    build.add_all(ids(0..2000)).await.unwrap();
+    outlast_timeout();
+    assert!(build.lacks("2000").await.unwrap());
+    // Nothing is left to add, so `SEAL` is the one to find the connection closed.
+    outlast_timeout();
+    assert_eq!(build.seal().await.unwrap(), 2000);
+    assert_eq!(
+        ["k:0", "k:1999", "k:x"].map(|key| verdict(&server, key)),
+        ["pass", "pass", "reject"]
+    );
+
+    let build = gate(&server).begin().await.unwrap();
+    outlast_timeout();
+    build.abort().await;
+    assert!(!is_building(&server));
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_build_that_reconnects_neither_feeds_nor_seals_its_successor() {
+    let mut server = Server::start();
+    for has_unsent_ids in [true, false] {
+        let mut build = gate(&server).begin().await.unwrap();
+        build.add("old").await.unwrap();
+        if !has_unsent_ids {
+            build.lacks("old").await.unwrap();
+        }
+        server.restart();
+        gate(&server).rebuild(|| ids(0..10)).await.unwrap();
+        let mut successor = gate(&server).begin().await.unwrap();
+
+        assert_eq!(build.seal().await.unwrap_err().code(), Some("NOBUILD"));
+        assert!(successor.lacks("old").await.unwrap());
+        successor.abort().await;
+    }
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_seal_whose_reply_was_lost_is_no_failure() {
+    let server = Server::start();
+    let mut build = gate(&server).begin().await.unwrap();
+    build.add("1").await.unwrap();
+    build.lacks("1").await.unwrap();
+    let id = server.run("GUARD.GATE INFO k:")["building"].to_string();
+    server.ok(["GUARD.GATE", "SEAL", "k:", &id]);
+    server.run("CLIENT KILL TYPE normal");
+    assert_eq!(build.seal().await.unwrap(), 1);
+}
+
+#[tokio::test(flavor = "multi_thread")]
 async fn a_gate_needs_rebuilding_after_a_restart_a_failover_an_audit_and_near_expiry() {
     let mut server = Server::start();
     let gate = gate(&server);
