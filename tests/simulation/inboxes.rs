@@ -24,7 +24,13 @@ fn waiting(wait: Ms) -> ReadOptions {
 
 impl Server {
     /// Each listener has an inbox of its own.
-    fn ask(&mut self, listener: ClientId, key: &str, ticket: &[u8], options: &ReadOptions) -> Read {
+    fn ask_for(
+        &mut self,
+        listener: ClientId,
+        key: &str,
+        ticket: &[u8],
+        options: &ReadOptions,
+    ) -> Read {
         let name = listener.to_le_bytes();
         let call = Call {
             inbox: named(&name),
@@ -49,11 +55,7 @@ impl Server {
         self.engine.collect(client, |_| true, self.now())
     }
 
-    fn pass(&mut self, pause: Ms) {
-        (0..pause).for_each(|_| self.advance());
-    }
-
-    fn fill(&mut self, key: &str, token: Token) {
+    fn fill_large(&mut self, key: &str, token: Token) {
         let options = WriteOptions {
             lease: Some(token),
             ..WriteOptions::default()
@@ -67,7 +69,10 @@ impl Server {
         let Read::Answer(Answer::Lease(token)) = server.get(2, "held", &waiting(0)) else {
             panic!("no lease");
         };
-        assert_eq!(server.ask(1, "first", b"t", &waiting(HOUR)), Read::Inbox);
+        assert_eq!(
+            server.ask_for(1, "first", b"t", &waiting(HOUR)),
+            Read::Inbox
+        );
         assert!(matches!(
             server.get(3, "second", &waiting(HOUR)),
             Read::Wait(_)
@@ -80,7 +85,7 @@ impl Server {
 #[test]
 fn a_listener_between_two_calls_keeps_its_callers_turn() {
     let (mut server, token) = Server::with_queue();
-    server.fill("held", token);
+    server.fill_large("held", token);
     server.pass(200);
     assert!(server.engine.next_delivery().is_none());
     assert!(matches!(server.poll(1)[0].answer, Answer::Lease(_)));
@@ -91,7 +96,7 @@ fn a_lease_that_no_listener_came_for_goes_to_the_next_and_its_ticket_is_first_ag
     for has_closed in [false, true] {
         let (mut server, token) = Server::with_queue();
         server.get(4, "third", &waiting(HOUR));
-        server.fill("held", token);
+        server.fill_large("held", token);
         server.advance();
         if has_closed {
             server.engine.disconnect(1, server.now());
@@ -101,7 +106,7 @@ fn a_lease_that_no_listener_came_for_goes_to_the_next_and_its_ticket_is_first_ag
             panic!("no lease");
         };
         assert!(server.poll(1).is_empty());
-        server.fill("second", token);
+        server.fill_large("second", token);
         assert!(matches!(server.poll(1)[0].answer, Answer::Lease(_)));
     }
 }
@@ -140,17 +145,17 @@ fn every_ticket_gets_one_answer_however_its_listener_comes_and_goes() {
                     for _ in 0..rng.random_range(1..40) {
                         let (key, ticket) =
                             (rng.random_range(0..keys).to_string(), step.to_le_bytes());
-                        match server.ask(listener, &key, &ticket, &options) {
+                        match server.ask_for(listener, &key, &ticket, &options) {
                             Read::Inbox => _ = owed.insert((key, ticket.to_vec())),
                             Read::Answer(Answer::Lease(token)) => loads.push((key, token)),
                             _ => {}
                         }
                     }
                 }
-                6 => (loads.drain(..)).for_each(|(key, token)| server.fill(&key, token)),
+                6 => (loads.drain(..)).for_each(|(key, token)| server.fill_large(&key, token)),
                 7 => server.invalidate(&rng.random_range(0..keys).to_string()),
                 8 => server.engine.disconnect(listener, server.now()),
-                _ => server.pass(rng.random_range(0..100)),
+                _ => _ = server.pass(rng.random_range(0..100)),
             }
         }
         assert_eq!(owed.len(), 0, "seed {seed}");

@@ -9,11 +9,6 @@ use redis_guard::engine::{
 use crate::crowd::{Server, key};
 
 impl Server {
-    fn jump(&mut self, pause: Ms) -> &mut Self {
-        self.keys.now.steady += pause;
-        self
-    }
-
     fn is_due(&mut self) -> bool {
         self.engine.gate_is_due(key("p:"), self.now())
     }
@@ -26,7 +21,7 @@ impl Server {
 
     fn build(&mut self, takes: Ms) {
         let build = self.begin();
-        let now = self.jump(takes).now().steady;
+        let now = self.freeze(takes).now().steady;
         self.engine.gates.seal(key("p:"), build, now).unwrap();
     }
 }
@@ -35,16 +30,16 @@ impl Server {
 fn a_gate_is_due_in_the_last_quarter_of_its_ttl() {
     let mut server = Server::new(0, "");
     server.build(0);
-    assert!(!server.jump(3 * HOUR - 1).is_due());
-    assert!(server.jump(1).is_due());
+    assert!(!server.freeze(3 * HOUR - 1).is_due());
+    assert!(server.freeze(1).is_due());
 }
 
 #[test]
 fn a_builder_that_died_is_replaced() {
     let mut server = Server::new(0, "");
     server.begin();
-    assert!(!server.jump(5 * MINUTE - 1).is_due());
-    assert!(server.jump(1).is_due());
+    assert!(!server.freeze(5 * MINUTE - 1).is_due());
+    assert!(server.freeze(1).is_due());
 }
 
 #[test]
@@ -52,8 +47,8 @@ fn a_gate_that_opens_after_a_slow_build_rests_for_as_long() {
     let mut server = Server::new(0, "");
     server.build(MINUTE);
     server.engine.reset(OpenReason::Fault, server.now());
-    assert!(!server.jump(MINUTE - 1).is_due());
-    assert!(server.jump(1).is_due());
+    assert!(!server.freeze(MINUTE - 1).is_due());
+    assert!(server.freeze(1).is_due());
 }
 
 #[test]
@@ -61,8 +56,8 @@ fn after_a_promotion_a_gate_is_due_once_a_new_build_would_last_longer() {
     let mut server = Server::new(0, "");
     server.engine.gates.promoted(server.now().steady);
     server.build(0);
-    assert!(!server.jump(30 * SECOND - 1).is_due());
-    assert!(server.jump(1).is_due());
+    assert!(!server.freeze(30 * SECOND - 1).is_due());
+    assert!(server.freeze(1).is_due());
 }
 
 #[test]

@@ -2,15 +2,17 @@
 //! and checks the guarantees after every step.
 //!
 //! `world` takes random steps, and checks safety. `crowd` runs readers that keep asking, for the
-//! checks of `fairness` and `floods`.
+//! checks of `fairness` and `floods`. `deadlines` and `lag` stage each rule of time by itself.
 //!
 //! `GUARD_SEED=n` replays one run, and `GUARD_STEPS=n` sets the steps over all runs.
 
 mod crowd;
+mod deadlines;
 mod fairness;
 mod floods;
 mod inboxes;
 mod keepers;
+mod lag;
 mod listeners;
 mod loaders;
 mod model;
@@ -18,6 +20,7 @@ mod operators;
 mod outages;
 mod purges;
 mod readers;
+mod steps;
 mod successors;
 mod sweeps;
 mod world;

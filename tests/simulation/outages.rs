@@ -49,10 +49,6 @@ fn trip(server: &mut Server, prefix: &str) {
     assert!(!load(server, &format!("{prefix}refused"), true));
 }
 
-fn let_pass(server: &mut Server, time: Ms) {
-    (0..time).for_each(|_| server.advance());
-}
-
 #[test]
 fn the_nested_reads_of_a_probe_get_through_and_close_the_breaker() {
     for (policies, prefixes) in [
@@ -62,7 +58,7 @@ fn the_nested_reads_of_a_probe_get_through_and_close_the_breaker() {
         let server = &mut Server::new(0, &policies);
         prefixes.iter().for_each(|prefix| trip(server, prefix));
         assert!(lease(server, "item:early", 1).is_none());
-        let_pass(server, COOLDOWN);
+        server.pass(COOLDOWN);
 
         let chain = ["page:1", "item:1", "item:2", "item:3"];
         let leases: Vec<_> = (chain.iter().zip(0..))
@@ -142,11 +138,11 @@ fn an_outage_opens_it_beside_broken_rows() {
 fn it_opens_again_when_nothing_but_the_probe_has_succeeded() {
     let server = &mut Server::new(0, SHIPPED);
     trip(server, "");
-    let_pass(server, COOLDOWN);
+    server.pass(COOLDOWN);
     assert!(load(server, "fluke", true));
     for _ in 0..=10 {
         (0..20).for_each(|id| _ = load(server, &format!("down{id}"), false));
-        let_pass(server, SECOND);
+        server.pass(SECOND);
     }
     assert_eq!(trips(server), 2);
 }
