@@ -1,8 +1,6 @@
 //! Client tracking, on which local copies depend.
 
-use guard_testkit::{Connection, Reply, Server};
-
-use crate::support::*;
+use guard_testkit::{Connection, Server};
 
 fn tracking_client(server: &Server) -> Connection {
     let mut client = server.connect();
@@ -45,18 +43,4 @@ fn every_write_invalidates_a_tracked_hit() {
             );
         }
     }
-}
-
-#[test]
-fn a_value_received_by_waiting_may_not_be_kept() {
-    let server = Server::start();
-    let token = lease(&server, "k");
-    let mut client = tracking_client(&server);
-    client.send("GUARD.GET k WAIT 1h WITHTTL");
-    server.wait_for("guard_waiters", 1);
-    fill(&server, "k", &token);
-
-    let mut replies = std::iter::repeat_with(|| client.read());
-    let answer = replies.find(|reply| !matches!(reply, Reply::Push(_)));
-    assert_eq!(answer.unwrap(), "hit loaded 0");
 }

@@ -164,7 +164,7 @@ fn statistics_name_only_keys_that_the_user_may_read() {
     for key in ["app:mine", "secret:theirs"] {
         let token = guard.lease(key);
         let waiter = guard.waiter(key);
-        let_pass(5);
+        guard.await_lease_age(key, 1);
         guard.fill(key, "v", &token);
         waiter.read();
     }

@@ -47,21 +47,6 @@ fn an_open_breaker_refuses_misses_at_once_and_writes_nothing() {
 }
 
 #[test]
-fn the_cooldown_is_five_seconds_by_default() {
-    let guard = Guard::with_policies(&["p: BREAKER 50%"]);
-    load(&guard, 0..19, FAIL);
-    let token = guard.lease("p:last");
-    let replies = guard.at_once([
-        format!("GUARD.FAIL p:last {token}"),
-        "GUARD.GET p:new".into(),
-    ]);
-    assert!(
-        (4_000..=5_000).contains(&replies[1][1].int()),
-        "{replies:?}"
-    );
-}
-
-#[test]
 fn an_open_breaker_leaves_values_and_other_policies_alone() {
     let guard = tripped("1h");
     guard.ok("GUARD.SETJ p:fresh v");
@@ -156,30 +141,22 @@ fn a_failed_probe_starts_another_cooldown() {
 }
 
 #[test]
-fn a_probe_that_ends_any_other_way_is_replaced() {
+fn a_probe_that_tells_nothing_is_replaced_without_a_cooldown() {
     for endings in [
         &["GUARD.RELEASE p:probe TOKEN"][..],
-        &["GUARD.RENEW p:probe TOKEN HOLD 1ms"],
         &["QUIT"],
         &["GUARD.DEL p:probe", "GUARD.SETJ p:probe v LEASE TOKEN"],
         &["GUARD.SETJ p:probe v", "QUIT"],
-        &["GUARD.POLICY SET p: BREAKER 60% COOLDOWN 50ms", "QUIT"],
+        &["GUARD.POLICY SET p: BREAKER 60% COOLDOWN 1h", "QUIT"],
     ] {
         let guard = tripped("50ms");
+        guard.ok("GUARD.POLICY SET p: BREAKER 50% COOLDOWN 1h");
         let loader = guard.connect();
         let probe = loader.next_lease("p:probe BIND");
+        assert_eq!(guard.run("GUARD.GET p:other").retry_reason(), "breaker");
         loader.pipeline(endings.iter().map(|line| line.replace("TOKEN", &probe)));
         guard.next_lease("p:other");
     }
-}
-
-#[test]
-fn a_refresh_can_be_the_probe() {
-    let guard = tripped("50ms");
-    guard.make_stale("p:old", "v");
-    let_pass(60);
-    guard.fill("p:old", "new", &guard.refresh("p:old", "v"));
-    assert_eq!(guard.stat("p:", "breaker"), "closed");
 }
 
 #[test]

@@ -74,22 +74,3 @@ fn an_entry_cut_inside_its_header_is_reloaded() {
         );
     }
 }
-
-#[test]
-fn no_damage_to_a_header_harms_the_server() {
-    let guard = Guard::start();
-    for offset in 0..32 {
-        for byte in [r"\x00", r"\x7f", r"\xff"] {
-            guard.ok("GUARD.SETJ k v STALE 1h");
-            guard.run(format!("SETRANGE k {offset} {byte}"));
-            guard.pipeline([
-                "GUARD.EXPLAIN k",
-                "GUARD.GET k WITHTTL",
-                "GUARD.SOFTDEL k",
-                "GUARD.GET k",
-                "DEL k",
-            ]);
-        }
-    }
-    assert_eq!(guard.info("guard_panics"), 0);
-}

@@ -85,15 +85,6 @@ fn a_large_filter_takes_and_frees_its_memory_between_commands_and_loses_no_id() 
 }
 
 #[test]
-fn an_expired_filter_makes_room_for_its_rebuild() {
-    let guard = Guard::with_config("guard.max-gate-memory 5mb");
-    let options = "CAPACITY 2500000 ERROR 0.01 TTL 10ms";
-    guard.seal("p:", &guard.begin_gate_with("p:", options));
-    let_pass(15);
-    guard.begin_gate_with("p:", options);
-}
-
-#[test]
 fn gates_take_at_most_half_of_maxmemory() {
     let guard = Guard::with_config("maxmemory 40mb\nmaxmemory-policy allkeys-lru");
     assert_eq!(begin(&guard, "p:", 22).status(), "OOM");

@@ -1,7 +1,5 @@
 //! Guarantee 6: every way in which a gate could come to reject a real row.
 
-use std::time::Instant;
-
 use crate::support::*;
 
 /// Commands that tell the gate that `KEY` may exist.
@@ -71,6 +69,7 @@ fn a_fill_teaches_even_when_it_is_fenced() {
     assert_eq!(guard.fill("p:1", "row", &tokens[1]), "FENCED");
     guard.seal("p:", &build);
     assert_eq!(guard.rejected("p:", 0..2), 0);
+    assert_eq!(guard.rejected("p:", 2..3), 1);
 }
 
 #[test]
@@ -82,6 +81,7 @@ fn an_id_topped_up_during_a_rebuild_survives_the_seal() {
     guard.add_ids("p:", &old, [1]);
     guard.seal("p:", &new);
     assert_eq!(guard.rejected("p:", 0..2), 0);
+    assert_eq!(guard.rejected("p:", 2..3), 1);
 }
 
 #[test]
@@ -101,6 +101,7 @@ fn flushing_or_evicting_the_cache_loses_no_id() {
         assert_eq!(guard.run("DBSIZE"), 0);
         guard.run("GUARD.DEL p:100");
         assert_eq!(guard.rejected("p:", 0..101), 0);
+        assert_eq!(guard.rejected("p:", 101..102), 1);
     }
 }
 
@@ -173,7 +174,7 @@ fn an_expired_gate_is_open_until_it_is_rebuilt() {
     let guard = Guard::start();
     let build = guard.begin_gate_with("p:", "CAPACITY 10 TTL 20ms");
     guard.seal("p:", &build);
-    let_pass(25);
+    guard.server.wait_for("guard_gates_sealed", 0);
     assert_open(&guard, "expired");
     guard.run(format!("GUARD.GATE SEAL p: {build}"));
     assert_open(&guard, "expired");
@@ -231,7 +232,7 @@ fn an_audit_counts_even_if_its_fill_is_late_or_fenced() {
         guard.seal_gate("p:", [0]);
         let (key, token) = guard.audit("p:");
         guard.run(meanwhile.replace("KEY", &key).replace("TOKEN", &token));
-        let_pass(5);
+        wait_until("the lease ends", || guard.explain(&key, "lease_ms") == 0);
         guard.fill(&key, "row", &token);
         assert_open(&guard, "audit");
     }
@@ -257,18 +258,13 @@ fn an_audit_that_finds_no_unknown_row_leaves_the_gate_sealed() {
 }
 
 #[test]
-fn the_hundredth_rejection_is_audited_and_at_most_one_a_second() {
+fn the_hundredth_rejection_is_audited() {
     let guard = Guard::start();
     guard.seal_gate("p:", ["real"]);
-    let started = Instant::now();
-    let replies = guard.pipeline((0..10_000).map(|id| format!("GUARD.GET p:{id}")));
-    let audits = count(&replies, "lease");
-    assert_eq!(
-        replies.iter().position(|reply| reply[0] == "lease"),
-        Some(99)
-    );
-    assert!(audits as u64 <= 1 + started.elapsed().as_secs(), "{audits}");
-    assert_eq!(guard.gate("p:", "audits"), audits as i64);
+    let replies = guard.pipeline((0..100).map(|id| format!("GUARD.GET p:{id}")));
+    assert_eq!(replies[..99], ["null gate"; 99]);
+    assert_eq!(replies[99][0], "lease");
+    assert_eq!(guard.gate("p:", "audits"), 1);
 }
 
 #[test]

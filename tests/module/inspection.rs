@@ -124,23 +124,21 @@ fn totals_never_go_backwards_when_policies_change() {
 }
 
 #[test]
-fn load_times_run_from_lease_to_fill_and_name_the_slowest_keys() {
+fn stats_give_load_times_and_name_the_slowest_key() {
     let guard = Guard::start();
     let slow = guard.lease("slow");
-    let_pass(200);
-    for key in numbered("quick", 0..30) {
-        guard.fill(&key, "v", &guard.lease(&key));
-    }
+    guard.fill("quick", "v", &guard.lease("quick"));
+    let quick = guard.stat("k", "load_ms_max").int();
+    guard.await_lease_age("slow", 2 * quick + 10);
     guard.fill("slow", "v", &slow);
 
     let stats = guard.run("GUARD.STATS k");
     let times = ["p50", "p90", "p99", "max"].map(|name| stats[&*format!("load_ms_{name}")].int());
     assert!(
-        times.is_sorted() && times[0] < times[3] && times[3] >= 199,
+        times.is_sorted() && times[0] < times[3] && times[3] >= 2 * quick + 10,
         "{times:?}"
     );
     assert_eq!(stats["slowest"][0], format!("slow {}", times[3]));
-    assert!(stats["slowest"].items().len() <= 10);
 }
 
 #[test]

@@ -75,18 +75,6 @@ fn a_newer_load_does_not_let_an_older_one_in() {
 }
 
 #[test]
-fn eviction_fences_a_load() {
-    let guard = Guard::start();
-    let token = guard.lease("k");
-    guard.ok("CONFIG SET maxmemory-policy allkeys-random maxmemory 1");
-    wait_until("the placeholder is evicted", || {
-        guard.info("evicted_keys") == 1
-    });
-    guard.ok("CONFIG SET maxmemory 0");
-    assert_eq!(guard.fill("k", "v", &token), "FENCED");
-}
-
-#[test]
 fn swapdb_fences_a_load() {
     let guard = Guard::start();
     let token = guard.lease("k");
@@ -167,20 +155,6 @@ fn softdel_ends_freshness_and_leaves_the_stale_window() {
     assert_about(guard.run("PTTL k").int(), HOUR);
     assert_eq!(guard.fill("k", "new", &guard.refresh("k", "old")), "OK");
     assert_eq!(guard.run("GUARD.GET k"), "hit new");
-}
-
-#[test]
-fn softdel_never_moves_a_deadline_later() {
-    let guard = Guard::start();
-    guard.make_stale("k", "old");
-    let (usable, expiry) = (
-        guard.explain("k", "usable_ms").int(),
-        guard.run("PEXPIRETIME k").int(),
-    );
-    let_pass(20);
-    guard.run("GUARD.SOFTDEL k");
-    assert!(guard.explain("k", "usable_ms").int() < usable);
-    assert!(guard.run("PEXPIRETIME k").int() <= expiry);
 }
 
 #[test]

@@ -5,7 +5,7 @@ use crate::support::*;
 /// A server that has been up for longer than the `LAG` of these tests.
 fn settled() -> Guard {
     let guard = Guard::start();
-    let_pass(1_100);
+    guard.outlast_lag();
     guard
 }
 
@@ -20,46 +20,30 @@ fn lease_just_after(guard: &Guard, lines: &[&str]) -> String {
 }
 
 #[test]
-fn a_quiet_key_is_stored() {
+fn a_write_in_the_stretch_before_the_lease_fences_the_fill_of_its_own_key() {
     let guard = settled();
-    assert_eq!(fill_lagging(&guard, &lease_just_after(&guard, &[])), "OK");
-}
-
-#[test]
-fn a_write_in_the_stretch_before_the_lease_fences_the_fill() {
-    for writes in [
-        &["GUARD.DEL k"][..],
-        &["GUARD.SOFTDEL k"],
-        &["GUARD.SETJ k newer", "DEL k"],
-        &["GUARD.SETNULL k", "DEL k"],
-    ] {
-        let guard = settled();
-        assert_eq!(
-            fill_lagging(&guard, &lease_just_after(&guard, writes)),
-            "FENCED",
-            "{writes:?}"
-        );
-        assert_eq!(guard.run("GUARD.PEEK k"), "miss");
-    }
-}
-
-#[test]
-fn a_null_fill_is_fenced_alike() {
-    let guard = settled();
-    let token = lease_just_after(&guard, &["GUARD.DEL k"]);
+    let writes = [
+        "GUARD.DEL a",
+        "GUARD.SOFTDEL b",
+        "GUARD.SETJ c newer",
+        "GUARD.SETNULL d",
+        "DEL c d",
+    ];
+    let read = "GUARD.MGET 5 a b c d quiet HOLD 1h";
+    let leases = &guard.at_once([&writes[..], &[read]].concat())[writes.len()];
+    let fills = [
+        "SETJ a v",
+        "SETNULL b",
+        "SETJ c v",
+        "SETJ d v",
+        "SETJ quiet v",
+    ];
+    let fill = |(fill, lease): (_, &Reply)| format!("GUARD.{fill} LEASE {} LAG 1s", lease.token());
     assert_eq!(
-        guard.run(format!("GUARD.SETNULL k LEASE {token} LAG 1s")),
-        "FENCED"
+        guard.pipeline(fills.iter().zip(leases.items()).map(fill)),
+        ["FENCED", "FENCED", "FENCED", "FENCED", "OK"]
     );
-}
-
-#[test]
-fn the_stretch_is_counted_from_the_lease_and_not_from_the_fill() {
-    let guard = settled();
-    let token = lease_just_after(&guard, &["GUARD.DEL k"]);
-    let_pass(1_100);
-    assert_eq!(fill_lagging(&guard, &token), "FENCED");
-    assert_eq!(fill_lagging(&guard, &guard.lease("k")), "OK");
+    assert_eq!(guard.run("KEYS *"), "quiet");
 }
 
 #[test]
@@ -123,6 +107,7 @@ fn half_a_million_other_invalidations_leave_quiet_keys_alone() {
 #[test]
 fn a_crowd_shares_the_first_load_that_is_sure_to_have_seen_its_write() {
     let guard = settled();
+    let loads = guard.info("guard_loads");
     let token = lease_just_after(&guard, &["GUARD.DEL k"]);
     let crowd: Vec<Client> = (0..40).map(|_| guard.waiter("k")).collect();
     guard.run("GUARD.DEL k");
@@ -134,5 +119,5 @@ fn a_crowd_shares_the_first_load_that_is_sure_to_have_seen_its_write() {
     for reader in &crowd[1..] {
         assert_eq!(reader.read_last(), "hit new");
     }
-    assert_eq!(guard.info("guard_loads"), 2);
+    assert_eq!(guard.info("guard_loads"), loads + 2);
 }

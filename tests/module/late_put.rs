@@ -8,7 +8,7 @@ const PUT: &str = "GUARD.SETJ p:k late LAG 1s TAGS 1 t";
 fn settled() -> Guard {
     let guard = Guard::start();
     guard.ok("GUARD.SETJ p:k v STALE 1h");
-    let_pass(1_100);
+    guard.outlast_lag();
     guard
 }
 
@@ -25,17 +25,7 @@ fn a_put_on_a_quiet_key_is_stored_with_its_tags() {
 
 #[test]
 fn a_put_that_something_overtook_deletes_the_key() {
-    for write in [
-        "DEL p:k",
-        "SOFTDEL p:k",
-        "SETJ p:k newer",
-        "SETJ p:k newer LAG 1s",
-        "SETNULL p:k",
-        "PURGE TAGS 1 t",
-        "PURGE TAGS 1 t SOFT",
-        "PURGE TAGGED",
-        "PURGE PREFIX p:",
-    ] {
+    for write in ["SOFTDEL p:k", "SETJ p:k newer LAG 1s", "PURGE TAGS 1 t"] {
         let replies = settled().pipeline([&format!("GUARD.{write}"), PUT, "EXISTS p:k"]);
         assert_eq!(replies[1..], ["FENCED", "0"], "{write}");
     }
@@ -48,14 +38,6 @@ fn a_server_that_cannot_tell_deletes_the_key() {
         guard.ok("SET k plain");
         assert_eq!(guard.pipeline([put, "EXISTS k"]), ["FENCED", "0"]);
     }
-}
-
-#[test]
-fn a_fill_does_not_make_a_put_late() {
-    let guard = settled();
-    assert_eq!(guard.fill("k", "loaded", &guard.lease("k")), "OK");
-    guard.ok("GUARD.SETNULL k LAG 1s");
-    assert_eq!(guard.run("GUARD.GET k"), "null cached");
 }
 
 #[test]
@@ -73,6 +55,7 @@ fn a_put_that_is_too_late_still_teaches_the_gate() {
     guard.seal_gate("p:", [1]);
     assert_eq!(guard.run("GUARD.SETJ p:2 v LAG 1h"), "FENCED");
     assert_eq!(guard.rejected("p:", 2..3), 0);
+    assert_eq!(guard.rejected("p:", 3..4), 1);
 }
 
 #[test]

@@ -17,13 +17,6 @@ fn assert_lost(guard: &Guard, key: &str, token: &str) {
 }
 
 #[test]
-fn a_lease_is_held_for_ten_seconds_by_default() {
-    let guard = Guard::start();
-    let replies = guard.at_once(["GUARD.GET k", "GUARD.EXPLAIN k"]);
-    assert!((9_000..=10_000).contains(&replies[1]["lease_ms"].int()));
-}
-
-#[test]
 fn tokens_are_printable_and_never_reused() {
     let guard = Guard::start();
     let mut seen = HashSet::new();
@@ -279,15 +272,6 @@ fn no_lease_is_given_during_the_backoff() {
     assert_about(reply[1].int(), 30 * MINUTE);
     assert_about(guard.explain("k", "backoff_ms").int(), 30 * MINUTE);
     assert!(guard.run("PTTL k").int() >= guard.explain("k", "backoff_ms").int());
-}
-
-#[test]
-fn the_backoff_is_a_second_by_default_and_then_ends() {
-    let guard = Guard::start();
-    let token = guard.lease("k");
-    let replies = guard.at_once([format!("GUARD.FAIL k {token}"), "GUARD.EXPLAIN k".into()]);
-    assert!((1..=1_000).contains(&replies[1]["backoff_ms"].int()));
-    guard.next_lease("k");
 }
 
 #[test]

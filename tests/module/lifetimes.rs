@@ -107,7 +107,7 @@ fn an_entry_without_stale_just_expires() {
     let guard = Guard::start();
     guard.ok("GUARD.SETJ value v PX 20");
     guard.ok("GUARD.SETNULL marker PX 20");
-    let_pass(30);
+    wait_until("both expire", || guard.run("EXISTS value marker") == 0);
     guard.lease("value");
     guard.lease("marker");
 }
@@ -177,7 +177,7 @@ fn a_refresh_survives_the_entrys_last_deadline() {
     let guard = Guard::start();
     let token = wait_for_some("a refresh begins inside the short window", || {
         guard.ok("GUARD.SETJ k old PX 1 JITTER 0 STALE 300ms");
-        let_pass(2);
+        wait_until("it is not fresh", || guard.explain("k", "state") != "fresh");
         let reply = guard.run("GUARD.GET k HOLD 1h");
         (reply[0] == "refresh").then(|| reply.token())
     });
@@ -195,7 +195,9 @@ fn a_refresh_survives_the_entrys_last_deadline() {
 fn ahead_refreshes_a_value_that_is_still_fresh() {
     let guard = Guard::start();
     guard.ok("GUARD.SETJ k old TTL 1h JITTER 0 AHEAD 3599990ms");
-    let_pass(11);
+    wait_until("the refresh is due", || {
+        guard.explain("k", "fresh_ms").int() <= HOUR - 10
+    });
     assert_eq!(guard.run("GUARD.PEEK k"), "hit old");
     let token = guard.refresh("k", "old");
     assert_eq!(guard.run("GUARD.GET k"), "hit old");

@@ -1,7 +1,8 @@
 //! The module's contract, as `docs/commands.md` states it, against a real server.
 //!
 //! Every test starts a server of its own. Leases and waits last an hour unless their end is the
-//! subject, so a slow machine changes no outcome. Faults around the server are in `tests/faults`.
+//! subject, so a slow machine changes no outcome. Faults around the server are in `tests/faults`,
+//! and the exact rules of time in `tests/simulation`.
 
 mod access;
 mod bad_input;

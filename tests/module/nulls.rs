@@ -12,28 +12,16 @@ fn live(guard: &Guard, prefix: &str) -> usize {
 }
 
 #[test]
-fn a_flood_leaves_about_maxnulls_markers() {
-    let guard = Guard::with_policies(&["p: MAXNULLS 1000 NULLTTL 1h"]);
-    flood(&guard, "p:", 50_000);
-    wait_until("the markers level off", || live(&guard, "p:") <= 1_500);
-}
-
-#[test]
-fn markers_well_below_the_limit_get_their_whole_ttl() {
-    let guard = Guard::with_policies(&["p: MAXNULLS 1000 NULLTTL 1h JITTER 0"]);
-    flood(&guard, "p:", 250);
-    assert_about(guard.run("PTTL p:249").int(), HOUR);
-}
-
-#[test]
-fn a_flood_shortens_neither_values_nor_another_policys_markers() {
+fn a_flood_leaves_maxnulls_markers_and_takes_neither_values_nor_another_policys_markers() {
     let guard =
-        Guard::with_policies(&[r#""" MAXNULLS 100 NULLTTL 1h TTL 1h JITTER 0"#, "p:", "q:"]);
-    flood(&guard, "p:", 5_000);
+        Guard::with_policies(&[r#""" MAXNULLS 1000 NULLTTL 1h TTL 1h JITTER 0"#, "p:", "q:"]);
     guard.ok("GUARD.SETJ p:value v");
     guard.ok("GUARD.SETNULL q:marker");
-    assert_about(guard.run("PTTL p:value").int(), HOUR);
-    assert_about(guard.run("PTTL q:marker").int(), HOUR);
+    flood(&guard, "p:absent", 50_000);
+    wait_until("the markers level off", || live(&guard, "p:absent") == 1000);
+    for key in ["p:value", "q:marker", "p:absent49999"] {
+        assert_about(guard.run(format!("PTTL {key}")).int(), HOUR);
+    }
 }
 
 #[test]

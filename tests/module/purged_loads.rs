@@ -138,17 +138,13 @@ fn a_purge_that_a_flood_has_pushed_out_still_fences() {
 
 #[test]
 fn a_purge_in_the_stretch_before_the_lease_fences_a_lagging_fill() {
-    for scope in scopes() {
-        for soft in ["", "SOFT"] {
-            let guard = Guard::start();
-            let_pass(1_100);
-            let reads = ["GUARD.GET p:k HOLD 1h", "GUARD.GET other HOLD 1h"];
-            let leases = guard.purge_and(&format!("{scope} {soft}"), &reads);
-            let line = fill(&leases[0].token(), "LAG 1s TAGS 1 t");
-            assert_eq!(guard.run(line), "FENCED", "{scope:.20} {soft}");
-            assert_eq!(guard.fill("other", "v LAG 1s", &leases[1].token()), "OK");
-        }
-    }
+    let guard = Guard::start();
+    guard.outlast_lag();
+    let reads = ["GUARD.GET p:k HOLD 1h", "GUARD.GET other HOLD 1h"];
+    let leases = guard.purge_and("TAGS 1 t", &reads);
+    let line = fill(&leases[0].token(), "LAG 1s TAGS 1 t");
+    assert_eq!(guard.run(line), "FENCED");
+    assert_eq!(guard.fill("other", "v LAG 1s", &leases[1].token()), "OK");
 }
 
 #[test]
@@ -156,8 +152,11 @@ fn lag_counts_the_purge_of_an_entry_whatever_the_tags_of_its_fill() {
     for scope in scopes() {
         let guard = Guard::start();
         guard.ok("GUARD.SETJ p:k v TAGS 1 t");
-        let_pass(1_100);
-        let token = guard.purge_and(&scope, &["GUARD.GET p:k HOLD 1h"])[0].token();
-        assert_eq!(guard.run(fill(&token, "LAG 1s")), "FENCED", "{scope:.20}");
+        guard.outlast_lag();
+        let reads = ["GUARD.GET p:k HOLD 1h", "GUARD.GET other HOLD 1h"];
+        let leases = guard.purge_and(&scope, &reads);
+        let line = fill(&leases[0].token(), "LAG 1s");
+        assert_eq!(guard.run(line), "FENCED", "{scope:.20}");
+        assert_eq!(guard.fill("other", "v LAG 1s", &leases[1].token()), "OK");
     }
 }

@@ -2,8 +2,14 @@
 
 use std::sync::atomic::{AtomicBool, AtomicU32, Ordering::SeqCst};
 use std::thread;
+use std::time::Duration;
 
 use crate::support::*;
+
+/// Sets the pace of a race. No outcome is waited for with it.
+fn take(ms: u64) {
+    thread::sleep(Duration::from_millis(ms));
+}
 
 /// Counts the loads that run at once.
 #[derive(Default)]
@@ -17,7 +23,7 @@ impl Loads {
         self.peak
             .fetch_max(self.running.fetch_add(1, SeqCst) + 1, SeqCst);
         let row = query();
-        let_pass(ms);
+        take(ms);
         self.running.fetch_sub(1, SeqCst);
         row
     }
@@ -88,7 +94,7 @@ fn no_read_is_older_than_an_acknowledged_invalidation() {
             let version = committed.fetch_add(1, SeqCst) + 1;
             client.run(invalidate);
             acknowledged.store(version, SeqCst);
-            let_pass(u64::from(version % 3));
+            take(u64::from(version % 3));
         });
     }
 }
@@ -104,18 +110,14 @@ fn peak_loads_under(invalidate: &str) -> u32 {
     };
     race(&guard, 20, read, |client| {
         client.run(invalidate);
-        let_pass(10);
+        take(10);
     });
     loads.peak.into_inner()
 }
 
 #[test]
-fn a_key_invalidated_faster_than_it_loads_starves_no_reader() {
-    assert!(peak_loads_under("GUARD.DEL k") >= 1);
-}
-
-#[test]
-fn softdel_keeps_such_a_key_to_one_load_at_a_time() {
+fn only_softdel_keeps_a_key_invalidated_faster_than_it_loads_to_one_load_at_a_time() {
+    assert!(peak_loads_under("GUARD.DEL k") > 1);
     assert_eq!(peak_loads_under("GUARD.SOFTDEL k"), 1);
 }
 
@@ -138,7 +140,7 @@ fn the_origin_never_sees_more_than_its_budget_while_policies_change() {
             "GUARD.POLICY DEL q:",
         ]);
         client.ok("GUARD.POLICY SET p: MAXLOADS 4");
-        let_pass(2);
+        take(2);
     });
     assert!(loads.peak.into_inner() <= 4);
     assert_eq!(guard.info("guard_loads"), 12 * 40);
@@ -166,7 +168,7 @@ fn a_gate_rebuilt_during_reads_and_inserts_rejects_no_real_id() {
     race(&guard, 3, insert_and_read, |client| {
         let build = client.begin_gate("p:");
         client.add_ids("p:", &build, 0..committed.load(SeqCst));
-        let_pass(5);
+        take(5);
         client.seal("p:", &build);
         builds.fetch_add(1, SeqCst);
     });

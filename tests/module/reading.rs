@@ -30,18 +30,6 @@ fn a_second_reader_is_told_when_to_retry() {
 }
 
 #[test]
-fn the_retry_hint_is_near_the_age_of_its_load_however_slow_others_were() {
-    let guard = Guard::start();
-    let slow = guard.lease("slow");
-    let_pass(400);
-    assert!(guard.run("GUARD.GET slow")[1].int() >= 90);
-    guard.fill("slow", "v", &slow);
-    let replies = guard.at_once(["GUARD.GET k HOLD 1h", "GUARD.GET k", "GUARD.EXPLAIN k"]);
-    let age = HOUR - replies[2]["lease_ms"].int();
-    assert!(replies[1][1].int() <= age.max(5), "{replies:?}");
-}
-
-#[test]
 fn an_empty_value_is_not_a_null() {
     let guard = Guard::start();
     guard.ok(r#"GUARD.SETJ k """#);

@@ -3,7 +3,6 @@
 use std::cell::RefCell;
 use std::fmt::Display;
 use std::ops::{Deref, Range};
-use std::time::Duration;
 
 use guard_testkit::Connection;
 pub use guard_testkit::{Reply, Server, wait_for_some, wait_until};
@@ -122,6 +121,22 @@ impl Client {
         let lapses = self.info("guard_lapses");
         self.ok(format!("GUARD.RENEW {key} {token} HOLD 1ms"));
         wait_until("the lease lapses", || self.info("guard_lapses") > lapses);
+    }
+
+    /// Waits until the key's lease, which is held for an hour, is at least this old.
+    pub fn await_lease_age(&self, key: &str, ms: i64) {
+        wait_until("the lease ages", || {
+            self.explain(key, "lease_ms").int() <= HOUR - ms
+        });
+    }
+
+    /// Waits until all that has happened so far, the start included, is outside a `LAG` of 1s.
+    pub fn outlast_lag(&self) {
+        self.run("GUARD.DEL lag-probe");
+        wait_until("a lagging fill is stored", || {
+            self.fill("lag-probe", "v LAG 1s", &self.next_lease("lag-probe")) == "OK"
+        });
+        self.run("DEL lag-probe");
     }
 
     /// Writes an entry that is past its TTL, and usable for an hour.
@@ -336,11 +351,6 @@ pub fn assert_about(left: i64, expected: i64) {
         (expected - MINUTE..=expected + 1).contains(&left),
         "{left} ms, not {expected}"
     );
-}
-
-/// For when the passing of time is itself the condition.
-pub fn let_pass(ms: u64) {
-    std::thread::sleep(Duration::from_millis(ms));
 }
 
 pub fn count<'a>(replies: impl IntoIterator<Item = &'a Reply>, status: &str) -> usize {

@@ -1,6 +1,7 @@
 //! `WAIT`, and guarantee 4: every waiter gets exactly one reply, and never goes to the origin.
 
-use std::time::{Duration, Instant};
+use std::thread::sleep;
+use std::time::Duration;
 
 use crate::support::*;
 
@@ -74,12 +75,10 @@ fn running_out_of_time_gives_retry_and_no_lease() {
     let guard = Guard::start();
     let token = guard.lease("k");
     let waiter = guard.connect();
-    let started = Instant::now();
     assert_eq!(
         waiter.run("GUARD.GET k WAIT 100ms").retry_reason(),
         "loading"
     );
-    assert!(started.elapsed() >= Duration::from_millis(90));
     assert_eq!(guard.info("guard_waiters"), 0);
     assert_eq!(guard.fill("k", "v", &token), "OK");
     assert_eq!(waiter.run("PING"), "PONG");
@@ -108,7 +107,8 @@ fn a_timeout_that_races_a_fill_gives_exactly_one_reply() {
         for (index, waiter) in waiters.iter().enumerate() {
             waiter.send(format!("GUARD.GET {key} WAIT {}ms", 1 + index % 4));
         }
-        let_pass(round % 4);
+        // Moves the fill across the deadlines. Either order is right.
+        sleep(Duration::from_millis(round % 4));
         guard.fill(&key, "v", &token);
         for waiter in &waiters {
             let reply = waiter.read_last();
