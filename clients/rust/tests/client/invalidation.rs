@@ -26,16 +26,18 @@ pub fn assert_pending(outcome: Result<(), Error>) {
 
 #[tokio::test(flavor = "multi_thread")]
 async fn an_invalidation_outlives_an_outage_and_its_client() {
-    let mut server = Server::start();
+    // By default the crash itself would drop the entry.
+    let mut server = Server::with_config("guard.after-crash keep");
     let client = client(&server).await;
     server.ok("GUARD.SETJ k 1");
+    server.ok("GUARD.SETJ bystander 1");
     server.ok("SAVE");
     server.kill();
     assert_pending(client.invalidate("k").await);
     drop(client);
     server.restart();
-    wait_for_at_least(&server, "rdb_last_load_keys_loaded", 1);
     wait_until("the retry", || cached(&server, "k") == "miss");
+    assert_eq!(cached(&server, "bystander"), "hit 1");
 }
 
 #[tokio::test(flavor = "multi_thread")]
@@ -99,15 +101,20 @@ async fn a_transaction_that_is_dropped_still_invalidates() {
 }
 
 #[tokio::test(flavor = "multi_thread")]
-async fn only_a_read_only_transaction_caches_what_it_loads() {
+async fn only_a_read_only_transaction_caches_and_only_what_has_not_changed_since_it_began() {
     let server = Server::start();
     let client = client(&server).await;
-    let loader = || async { Ok::<_, BoxError>(Some(1)) };
-    client.transaction().get_or_load("k", loader).await.unwrap();
-    assert_eq!(cached(&server, "k"), "miss");
     // A server that has only just started cannot vouch for any `LAG`.
     wait_for_at_least(&server, "uptime_in_seconds", 2);
-    let read_only = client.transaction().read_only();
-    read_only.get_or_load("k", loader).await.unwrap();
-    assert_eq!(cached(&server, "k"), "hit 1");
+    let (writing, read_only) = (client.transaction(), client.transaction().read_only());
+    server.run("GUARD.DEL changed");
+    for (transaction, key, expected) in [
+        (&writing, "k", "miss"),
+        (&read_only, "k", "hit 1"),
+        (&read_only, "changed", "miss"),
+    ] {
+        let read = transaction.get_or_load(key, || async { Ok::<_, BoxError>(Some(1)) });
+        assert_eq!(read.await.unwrap(), Some(1));
+        assert_eq!(cached(&server, key), expected, "{key}");
+    }
 }

@@ -103,6 +103,7 @@ async fn an_error_that_is_an_answer_is_not_shared_in_an_outage_either() {
     for read in reads {
         assert!(matches!(outcome(read).await, Err(Error::Load(_))));
     }
+    assert_eq!(denied.loads(), 4);
 }
 
 #[tokio::test(flavor = "multi_thread")]

@@ -158,6 +158,7 @@ async fn a_tag_that_is_refused_for_good_does_not_hold_up_the_rest() {
     let target = target(&server).username("app").password("s3cret");
     let client = connect(builder_of(target)).await;
     store(&client, "k:page", Some(1), &["k:1"]).await;
+    assert_eq!(cached(&server, "k:page"), "hit 1");
     let refused = client.purge(Purge::tags(["k:0", "foreign", "k:1"])).await;
     assert_eq!(refused.unwrap_err().code(), Some("NOPERM"));
     assert_eq!(cached(&server, "k:page"), "miss");
