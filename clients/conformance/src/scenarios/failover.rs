@@ -50,6 +50,7 @@ fn a_failed_invalidation_reaches_the_successor_of_a_dead_primary(stage: &mut Sta
     stage.servers.cut_replication();
     stage.servers.first().kill();
     client.invalidate(&keys).fails();
+    expect_successor_to_have(stage, &keys[0]);
     stage.servers.promote();
     stage.wait_for_entry(&keys[0], "miss");
     wait_for_fills(stage, &client, &keys[0]);
@@ -66,12 +67,17 @@ fn about_to_lose_writes(stage: &Stage, settings: Value) -> (Client, [String; 2])
     (writer, keys)
 }
 
-/// Promotes the successor, which must still have the key, and gives the client no further call.
 #[track_caller]
-fn expect_repair(stage: &Stage, key: &str, promise: Duration) {
+fn expect_successor_to_have(stage: &Stage, key: &str) {
     let peek = format!("GUARD.PEEK {}", stage.full(key));
     let replies = (stage.servers.successor().connect()).pipeline(["READONLY", &peek]);
     assert!(replies[1].status() == "hit", "the suite lost no write");
+}
+
+/// Promotes the successor, which must still have the key, and gives the client no further call.
+#[track_caller]
+fn expect_repair(stage: &Stage, key: &str, promise: Duration) {
+    expect_successor_to_have(stage, key);
     stage.servers.promote();
     let expected = "the client to repeat its write on the successor";
     within(promise, expected, || stage.peek(key) == "miss");

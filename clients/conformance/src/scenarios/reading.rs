@@ -82,10 +82,16 @@ fn a_load_that_an_invalidation_overtakes_answers_but_is_not_stored(stage: &mut S
 }
 
 fn a_lagging_loader_does_not_store_a_key_invalidated_within_its_lag(stage: &mut Stage) {
-    let client = stage.open_with(json!({"lag_ms": HOUR_MS}));
+    let client = stage.open_with(json!({"lag_ms": SLACK.as_millis() as u64}));
+    // A server that is younger than the lag fences every such fill.
+    until("a lagging load of a quiet key to be stored", || {
+        client.get("quiet", &Origin::at(1)).gives(1);
+        stage.peek("quiet") == "hit"
+    });
+    let fenced = stage.servers.total("guard_fenced");
     client.invalidate(&["k"]).succeeds();
     client.get("k", &Origin::at(1)).gives(1);
-    stage.wait_for("guard_fenced", 1);
+    stage.wait_for("guard_fenced", fenced + 1);
     stage.open().get("k", &Origin::at(2)).gives(2);
 }
 
@@ -135,7 +141,9 @@ fn the_login_and_the_database_hold_on_every_connection(stage: &mut Stage) {
     origin.wait_for_loads(12);
     calls.extend(client.get_each(&keys, &origin));
     stage.wait_for_waiters(12);
-    for line in stage.servers.connections_with("cmd=guard.") {
+    let connections = stage.servers.connections_with("cmd=guard.");
+    assert!(!connections.is_empty(), "the suite found no connection");
+    for line in connections {
         assert!(
             line.contains("user=app") && line.contains(&format!("db={database}")),
             "expected the user app and database {database} on this connection: {line}"
