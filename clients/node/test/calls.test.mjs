@@ -128,6 +128,7 @@ test("a call's options beat the Guard's, and its tags add to them", async (t) =>
   assert.deepEqual([await hours("k"), await hours("absent")], [4, 2]);
   assert.equal((await server.admin.call("GUARD.EXPLAIN", "k")).at(-1), 3);
   await guard.purge({ tags: ["all"], soft: true });
+  assert.equal((await server.admin.call("GUARD.PEEK", "k"))[0], "stale");
   assert.equal(await guard.getOrLoad("k", never), 1);
 });
 

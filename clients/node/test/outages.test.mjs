@@ -43,6 +43,7 @@ test("a value that cannot be shared is loaded under the cap", async (t) => {
 
 test("an outage is not reported for every call", async (t) => {
   const { guard, errors } = await openInOutage(t);
+  assert.notDeepEqual(errors, []);
   errors.length = 0;
   for (let n = 0; n < 100; n++) await guard.getOrLoad(`k${n}`, () => n);
   assert.ok(errors.length <= 1, errors.join());

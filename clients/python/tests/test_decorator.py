@@ -72,10 +72,11 @@ def test_a_script_and_its_importers_agree_on_keys(tmp_path):
     assert len(keys) == 1
 
 
-def test_each_argument_gets_its_own_result(guard):
+def test_each_argument_gets_its_own_result(server, guard):
     echo = guard.cached("echo:{it}")(lambda it: repr(it))
     for _ in range(2):
         assert list(map(echo, ARGUMENTS)) == list(map(repr, ARGUMENTS))
+    assert server.count("hit") == len(ARGUMENTS)
 
 
 def test_ids_are_spelt_as_other_programs_spell_them(guard):

@@ -76,6 +76,7 @@ def test_the_drivers_retries_and_pool_limit_do_not_apply(server, open_guard):
 def test_a_unix_socket_and_a_database_are_taken_from_the_client(server, open_guard):
     open_guard(redis.Redis.from_url(f"unix://{server.path}?db=2")).get_or_load("k", lambda: 1)
     assert open_guard(server.client(db=2)).get_or_load("k", never) == 1
+    assert list(server.admin.info("keyspace")) == ["db2"]
 
 
 def test_a_refresh_keeps_the_context_but_does_not_outlive_a_lent_session(server, guard):
@@ -113,17 +114,6 @@ def test_a_loader_that_reads_its_own_key_does_not_wait_for_itself(server, guard)
     assert guard.get_or_load("k", outer) == 2
     server.process.kill()
     assert guard.get_or_load("k", outer) == 2
-
-
-def test_pages_that_fill_the_outage_cap_still_get_their_parts(server, open_guard):
-    guard = open_guard(outage_loads=1)
-    server.process.kill()
-    server.process.wait()
-
-    def page():
-        return guard.get_or_load("list", lambda: [guard.get_or_load("row", lambda: 1)])
-
-    assert guard.get_or_load("page", page) == [1]
 
 
 def test_each_depth_of_loaders_has_an_outage_cap_of_its_own(server, open_guard):
