@@ -9,7 +9,7 @@
   </parent>
   <groupId>dev.redisguard</groupId>
   <artifactId>guard-bench-worker</artifactId>
-  <version>0.1.0</version>
+  <version>0.2.0</version>
 
   <dependencies>
     <dependency>

@@ -5,7 +5,7 @@
 
   <groupId>dev.redisguard</groupId>
   <artifactId>guard-spring-parent</artifactId>
-  <version>0.1.0</version>
+  <version>0.2.0</version>
   <packaging>pom</packaging>
   <description>Build settings of the starter and its tests</description>
 

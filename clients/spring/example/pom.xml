@@ -29,7 +29,7 @@
     <dependency>
       <groupId>dev.redisguard</groupId>
       <artifactId>guard-spring-boot-starter</artifactId>
-      <version>0.1.0</version>
+      <version>0.2.0</version>
     </dependency>
     <dependency>
       <groupId>org.springframework.boot</groupId>

@@ -6,7 +6,7 @@
   <parent>
     <groupId>dev.redisguard</groupId>
     <artifactId>guard-spring-parent</artifactId>
-    <version>0.1.0</version>
+    <version>0.2.0</version>
   </parent>
   <artifactId>guard-spring-boot-starter</artifactId>
   <description>Spring's cache annotations on Guard, with one load per key across all instances</description>

@@ -6,7 +6,7 @@
   <parent>
     <groupId>dev.redisguard</groupId>
     <artifactId>guard-spring-parent</artifactId>
-    <version>0.1.0</version>
+    <version>0.2.0</version>
   </parent>
   <artifactId>guard-spring-tests</artifactId>
   <description>Tests of the one installed jar, under the Spring Boot that -Dspring-boot.version names</description>

@@ -18,7 +18,7 @@ pub enum Scope {
     Tagged,
 }
 
-#[derive(Clone, Default)]
+#[derive(Default)]
 pub struct Batch {
     pub keys: Vec<Vec<u8>>,
     pub tags: HashSet<Vec<u8>>,
@@ -43,14 +43,13 @@ impl Batch {
     /// A row as it was and as it is. An insert or a delete has only one of them.
     pub fn change(&mut self, table: &Table, old: Option<&[Cell]>, new: Option<&[Cell]>) {
         for (kind, template) in &table.templates {
-            let new_name = new.map(|row| template.spell(row));
-            let old_name = old.filter(|_| old != new).map(|row| template.spell(row));
-            let old_name = old_name.filter(|name| Some(name) != new_name.as_ref());
-            for name in old_name.into_iter().chain(new_name) {
-                match name {
-                    Cell::Bytes(name) => self.add(*kind, name.into_owned()),
-                    Cell::Null => {}
-                    Cell::Unknown => self.purge_rule(*kind, template, || {
+            let new_names = new.map(|row| template.spell(row));
+            let old_names = old.filter(|_| old != new).map(|row| template.spell(row));
+            let old_names = old_names.filter(|names| Some(names) != new_names.as_ref());
+            for names in old_names.into_iter().chain(new_names) {
+                match names {
+                    Some(names) => names.into_iter().for_each(|name| self.add(*kind, name)),
+                    None => self.purge_rule(*kind, template, || {
                         format!("the log lacks a value of a changed row of {table}")
                     }),
                 }
@@ -106,27 +105,33 @@ impl fmt::Display for Scope {
 pub struct Position {
     /// It grows with the log: PostgreSQL's LSN, or the number of MySQL's transactions.
     pub order: u64,
-    /// A digest of the rules, and of all else that the log does not tell of.
-    pub shape: u64,
+    /// Digests of all that the log does not tell of: the rules and the server, then each table.
+    pub shape: Vec<u64>,
     /// MySQL's set of transactions.
     pub detail: String,
 }
 
 impl Position {
     pub fn parse(text: &[u8]) -> Option<Self> {
-        let mut words = str::from_utf8(text).ok()?.splitn(3, ' ');
-        let mut number = || u64::from_str_radix(words.next()?, 16).ok();
+        let (numbers, detail) = str::from_utf8(text).ok()?.split_once(';')?;
+        let mut numbers = numbers
+            .split(' ')
+            .map(|it| u64::from_str_radix(it, 16).ok());
         Some(Self {
-            order: number()?,
-            shape: number()?,
-            detail: words.next().unwrap_or_default().to_owned(),
+            order: numbers.next()??,
+            shape: numbers.collect::<Option<_>>()?,
+            detail: detail.to_owned(),
         })
     }
 }
 
 impl fmt::Display for Position {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{:x} {:x} {}", self.order, self.shape, self.detail)
+        write!(f, "{:x}", self.order)?;
+        self.shape
+            .iter()
+            .try_for_each(|digest| write!(f, " {digest:x}"))?;
+        write!(f, ";{}", self.detail)
     }
 }
 

@@ -13,12 +13,15 @@ use crate::text;
 
 /// A lasting fault is told again this often.
 const QUIET: Duration = Duration::from_secs(60);
+/// The same purge after such a pause has a cause of its own.
+const PURGES_APART: Duration = Duration::from_secs(3);
 /// Rows decide what some lines say, so their number has a bound.
 const MAX_LINES_PER_QUIET: usize = 200;
 
 pub struct Journal {
     output: Output,
-    told: RefCell<HashMap<String, Instant>>,
+    /// When each line was printed, and when it last came up.
+    told: RefCell<HashMap<String, (Instant, Instant)>>,
     is_standing_by: Cell<bool>,
 }
 
@@ -70,15 +73,19 @@ impl Journal {
 
     fn print_once(&self, event: &'static str, message: String, sql: &[String]) {
         let mut told = self.told.borrow_mut();
-        told.retain(|_, at| at.elapsed() < QUIET);
+        told.retain(|_, (at, _)| at.elapsed() < QUIET);
         let is_in_flood = event == "refused" && told.len() >= MAX_LINES_PER_QUIET;
         let message = match is_in_flood {
             true => "more keys were refused than are shown here".to_owned(),
             false => message,
         };
-        if !told.contains_key(&message) {
-            told.insert(message.clone(), Instant::now());
-            self.print(event, message, sql);
+        let now = Instant::now();
+        match told.get_mut(&message) {
+            Some((_, last)) if event != "purged" || now - *last < PURGES_APART => *last = now,
+            _ => {
+                told.insert(message.clone(), (now, now));
+                self.print(event, message, sql);
+            }
         }
     }
 

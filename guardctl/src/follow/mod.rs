@@ -59,7 +59,7 @@ pub struct Args {
     #[arg(long)]
     setup: bool,
 
-    /// Exit once the rules and the database have been checked, or set up
+    /// Exit once the rules, the database and Redis have been checked, or set up
     #[arg(long)]
     check: bool,
 
@@ -113,7 +113,7 @@ impl Args {
         if self.teardown {
             return stop.or_fail(tear_down(&job, &mut fleet)).await;
         }
-        stop.or_fail(prepare(&job, &mut fleet, self.check)).await?;
+        stop.or_fail(prepare(&job, &mut fleet)).await?;
         if self.check {
             job.journal
                 .say("ready", "the database is ready to be followed");
@@ -123,10 +123,10 @@ impl Args {
     }
 }
 
-async fn prepare(job: &Job, fleet: &mut Fleet, is_only_check: bool) -> Result<()> {
+async fn prepare(job: &Job, fleet: &mut Fleet) -> Result<()> {
     // A slot that nobody can read would only hold on to the log.
-    if !is_only_check {
-        Cache::probe(fleet).await?;
+    if job.may_set_up {
+        Cache::probe(job, fleet).await?;
     }
     let mut origin = Origin::connect(job).await?;
     let problems = origin.prepare().await?;
@@ -139,7 +139,8 @@ async fn prepare(job: &Job, fleet: &mut Fleet, is_only_check: bool) -> Result<()
         false => "",
     };
     match (problems.is_empty(), is_in_rules) {
-        (true, _) => Ok(()),
+        (true, _) if job.may_set_up => Ok(()),
+        (true, _) => Cache::probe(job, fleet).await,
         (_, true) => Err(Exit::Usage.error(format!("{count}, and nothing was changed"))),
         _ => Err(Exit::Source.error(format!("the database has {count}{hint}"))),
     }
@@ -178,7 +179,7 @@ async fn tear_down(job: &Job, fleet: &mut Fleet) -> Result<Exit> {
     }
     origin.close().await;
     forgotten?;
-    let message = format!("nothing is left of the follower {}", job.name);
+    let message = format!("removed the follower {}", job.name);
     job.journal.say("removed", message);
     Ok(Exit::Success)
 }

@@ -119,9 +119,8 @@ where
     Ok(answer.context("the database does not answer")??)
 }
 
-/// Tells of other rules, or of another of whatever `more` describes.
-pub fn shape(rules: &Rules, more: impl std::fmt::Debug) -> u64 {
-    xxhash_rust::xxh3::xxh3_64(format!("{rules:?} {more:?}").as_bytes())
+pub fn digest(of: impl std::fmt::Debug) -> u64 {
+    xxhash_rust::xxh3::xxh3_64(format!("{of:?}").as_bytes())
 }
 
 pub enum Origin<'a> {
@@ -191,6 +190,5 @@ impl<'a> Origin<'a> {
 }
 
 pub const NO_POSITION: &str = "Redis has no position of this follower";
-pub const OTHER_SHAPE: &str =
-    "the rules, the tables or the database have changed since the last run";
+pub const OTHER_SHAPE: &str = "the rules or the database have changed since the last run";
 pub const LOG_IS_GONE: &str = "the database no longer has its log from the stored position";

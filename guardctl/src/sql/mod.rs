@@ -46,6 +46,11 @@ impl Database {
         connected
             .context("timed out")
             .and_then(|result| result)
+            .map_err(|error| match error.downcast_ref() {
+                Some(sqlx::Error::Configuration(_)) => error
+                    .context("it is no valid URL; in a password, write # / ? % as %23 %2F %3F %25"),
+                _ => error,
+            })
             .context("cannot connect to --database")
     }
 

@@ -6,7 +6,7 @@ const WATCH: &str = "gate sync user: --watch --every 50ms --error 0.000000001 --
 
 fn started(watch: Ctl) -> Running {
     let running = watch.spawn();
-    running.wait_for_line(1, "sealed");
+    running.wait_for_line(1, "sealed the gate");
     running
 }
 
@@ -67,7 +67,7 @@ fn it_rebuilds_before_expiry() {
     let server = Server::start();
     let running = started(watch(&server).opt("--ttl", "4s"));
     running.wait_for_line(1, "about to expire");
-    running.wait_for_line(2, "sealed");
+    running.wait_for_line(2, "sealed the gate");
 }
 
 #[test]
@@ -117,7 +117,7 @@ fn it_rebuilds_only_on_the_primary_that_needs_it() {
     let builds = || cluster.nodes.iter().map(build).collect::<Vec<_>>();
     let before = builds();
     cluster.nodes[2].run("GUARD.GATE DROP user:");
-    running.wait_for_line(2, "sealed");
+    running.wait_for_line(2, "sealed the gate");
     let after = builds();
     assert_eq!(after[..2], before[..2]);
     assert_ne!(after[2], before[2]);
@@ -136,7 +136,7 @@ fn it_leaves_a_build_to_whoever_began_it_and_takes_over_if_that_fails() {
         .pipeline([&["MULTI"], &rival[..], &["EXEC"]].concat());
     wait_for_rounds(&server);
     server.ok(format!("GUARD.GATE ABORT user: {}", replies[3][1]));
-    running.wait_for_line(2, "sealed");
+    running.wait_for_line(2, "sealed the gate");
     let ran = running.terminate().exits(0).hides("will try again");
     assert_eq!(ran.out.matches("building").count(), 2);
 }
@@ -187,7 +187,7 @@ fn a_row_that_is_recent_only_during_the_scan_is_in_both_gates() {
     wait_for_verdict(&server, "user:10", "pass");
     database.run("UPDATE users SET name = 'old'");
     latch.open();
-    running.wait_for_line(1, "sealed");
+    running.wait_for_line(1, "sealed the gate");
     assert_eq!(verdict(&server, "user:10"), "pass");
 }
 
@@ -215,7 +215,7 @@ fn a_slow_scan_with_no_recent_rows_outlasts_the_idle_timeout() {
     latch.wait_until_reached();
     outlast_idle_timeout(&server);
     latch.open();
-    running.wait_for_line(1, "sealed");
+    running.wait_for_line(1, "sealed the gate");
     assert_eq!(verdict(&server, "user:10"), "reject");
     running.terminate().exits(0).hides("will try again");
 }
@@ -253,7 +253,7 @@ fn it_invalidates_rows_that_were_deleted_by_hand_and_builds_again() {
 
     database.run("DELETE FROM users WHERE id > 17");
     server.run("GUARD.GATE DROP user:");
-    running.wait_for_line(2, "sealed");
+    running.wait_for_line(2, "sealed the gate");
     for id in 1..=20 {
         let expected = if id == 7 || id > 17 {
             "null gate"

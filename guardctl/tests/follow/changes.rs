@@ -56,6 +56,11 @@ fn a_change_invalidates_the_keys_of_the_old_and_the_new_row(kind: Kind) {
             "user:3",
         ),
         ("DELETE FROM users WHERE id = 2", "user:2 login:", "user:3"),
+        (
+            "UPDATE users SET email = 'Än:n'",
+            r#"login:Än:n login:än:n login:än%3An login:"Än:n""#,
+            "login:an",
+        ),
     ] {
         scene.invalidates(sql, gone, kept);
     }
@@ -291,7 +296,7 @@ fn truncating_purges_that_table_alone(kind: Kind) {
         "order:1 session:1",
     );
     assert!(!scene.has("list"));
-    follower.wait_for_line(1, "users was");
+    follower.wait_for_line(1, "truncated");
 }
 
 fn an_altered_table_is_purged_and_then_read_by_its_new_columns(kind: Kind) {

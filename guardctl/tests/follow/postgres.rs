@@ -68,9 +68,18 @@ fn teardown_undoes_all_of_setup() {
     let identities = |kind| format!("SELECT 1 FROM pg_class WHERE relreplident = '{kind}'");
     assert_eq!([scene.run(&identities('f')), scene.run(LIMIT)], [2, 1]);
 
+    let second = |words| {
+        crate::support::ctl(&scene.server, &format!("follow --name second {words}"))
+            .database(&scene.database)
+            .run()
+    };
+    second(format!("--setup --unbounded-slot --check {BY_EMAIL}")).exits(0);
     wait_until("the teardown", || {
         scene.ctl("--teardown").run().code == Some(0)
     });
+    second("--teardown".to_owned())
+        .exits(0)
+        .says("public.users REPLICA IDENTITY DEFAULT");
     let slots = "SELECT 1 FROM pg_replication_slots";
     for left in [
         &identities('f'),

@@ -8,6 +8,7 @@ crate::on_both!(
     a_restarted_follower_goes_on_where_it_stopped,
     a_follower_that_cannot_go_back_purges,
     a_second_follower_stands_by_and_takes_over,
+    a_check_finds_what_redis_would_refuse,
 );
 
 fn a_rule_that_cannot_be_followed_is_refused_before_anything_changes(kind: Kind) {
@@ -93,6 +94,7 @@ fn tls_is_verified_and_no_password_is_printed(kind: Kind) {
 fn a_restarted_follower_goes_on_where_it_stopped(kind: Kind) {
     let mut scene = Scene::new(kind, USERS);
     drop(scene.follow(BY_ID));
+    scene.cache(&["sync:of-another-table"]);
     scene.cache(&["user:1", "user:2"]);
     scene.run("INSERT INTO users (id) VALUES (1)");
     let follower = scene.follow(BY_ID);
@@ -104,7 +106,10 @@ fn a_restarted_follower_goes_on_where_it_stopped(kind: Kind) {
     drop(follower);
     scene.run("ALTER TABLE users ADD COLUMN is_admin int DEFAULT 1");
     let _follower = scene.follow(BY_ID);
-    assert!(!scene.has("user:2"));
+    assert_eq!(
+        ["user:2", "sync:of-another-table"].map(|key| scene.has(key)),
+        [false, true]
+    );
 }
 
 fn a_follower_that_cannot_go_back_purges(kind: Kind) {
@@ -151,4 +156,22 @@ fn a_second_follower_stands_by_and_takes_over(kind: Kind) {
     drop(first);
     scene.invalidates("INSERT INTO users (id) VALUES (1)", "user:1", "user:2");
     second.terminate().exits(0).hides("purged");
+}
+
+fn a_check_finds_what_redis_would_refuse(kind: Kind) {
+    let scene = Scene::new(kind, USERS);
+    let rights = "+@connection +guard.follow +guard.del +guard.purge +lastsave";
+    scene
+        .server
+        .ok(format!("ACL SETUSER f on >p ~sync:* ~user:* {rights}"));
+    let check = |rules| {
+        scene
+            .spawn(&format!("--check --user f --password p {rules}"))
+            .wait()
+    };
+    check("--key users=login:{email}")
+        .exits(3)
+        .says("permissions");
+    check("--tag users=user:{id}").exits(3).says("write access");
+    check(BY_ID).exits(0);
 }

@@ -6,11 +6,12 @@
 
 mod send;
 
+use std::hash::{BuildHasher, RandomState};
 use std::time::Instant;
 
 use anyhow::{Context, Result, bail};
 use futures_util::future::join_all;
-use guard_client::{Connection, Error, Node};
+use guard_client::{Connection, Error, Node, Purge};
 use redis::{Cmd, cmd};
 
 use super::batch::Position;
@@ -58,11 +59,24 @@ impl Survey {
 }
 
 impl<'a> Cache<'a> {
-    /// Fails unless some primary could take a follower.
-    pub async fn probe(fleet: &mut Fleet) -> Result<()> {
+    /// Fails unless some primary would take the follower's commands. It changes no entry.
+    pub async fn probe(job: &Job, fleet: &mut Fleet) -> Result<()> {
         fleet.discover().await?;
-        let info = follow("INFO");
-        let answers = fleet.ask(async |_, to| to.query::<()>(&info).await);
+        let unused = format!("guardctl-probe-{:x}", RandomState::new().hash_one(0));
+        let delete = |prefix| cmd("GUARD.DEL").arg(format!("{prefix}{unused}")).take();
+        let mut commands = vec![follow("INFO"), follow("MARK").arg("unclaimed").take()];
+        commands.extend(job.rules.prefixes().into_iter().map(delete));
+        commands.extend(Purge::tags(job.rules.has_tags().then_some(&unused)).commands());
+        let answers = fleet.ask_primaries(async |_, to| {
+            for command in &commands {
+                match to.query::<()>(command).await {
+                    // These come only after the check of permissions.
+                    Err(error) if matches!(error.code(), Some("NOCLAIM" | "MOVED" | "ASK")) => {}
+                    outcome => outcome?,
+                }
+            }
+            Ok(())
+        });
         answers.await.some().map(drop)
     }
 
@@ -103,7 +117,7 @@ impl<'a> Cache<'a> {
         }
         cache.go_on_without(failures)?;
         // Where they differ in shape, one has lost the purge that came with the new one.
-        let shape = |position: &Option<Position>| position.as_ref().map(|it| it.shape);
+        let shape = |position: &Option<Position>| position.as_ref().map(|it| it.shape.clone());
         let are_alike = positions.iter().all(|it| shape(it) == shape(&positions[0]));
         let oldest = positions.into_iter().min().flatten();
         Ok((cache, oldest.filter(|_| are_alike)))
@@ -161,7 +175,7 @@ impl<'a> Cache<'a> {
     ) -> Result<bool> {
         let mut mark = follow("MARK").arg(&self.job.name).take();
         if let Some(position) = position.filter(|_| self.is_whole) {
-            mark.arg("POSITION").arg(position.to_string().trim_end());
+            mark.arg("POSITION").arg(position.to_string());
         }
         // A node that was adopted late has missed some rows, so its gates must not judge.
         if let Some(at) = complete_at.filter(|_| self.is_whole) {

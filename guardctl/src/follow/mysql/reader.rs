@@ -59,9 +59,9 @@ impl<'a> Reader<'a> {
         );
         let settings = origin.settings().await?;
         let catalog = origin.catalog(&settings).await?;
-        let shape = origin::shape(rules, catalog.tables.keys().collect::<Vec<_>>());
+        let shape = origin::digest((rules, Vec::from_iter(catalog.tables.keys())));
         let resumed = match from.map(|from| (from.shape, from.detail.parse::<Gtids>())) {
-            Some((other, _)) if other != shape => Err(origin::OTHER_SHAPE),
+            Some((other, _)) if other != [shape] => Err(origin::OTHER_SHAPE),
             Some((_, Ok(from))) if end.covers(&from) && from.covers(&gone) => Ok(from),
             Some(_) => Err(origin::LOG_IS_GONE),
             None => Err(origin::NO_POSITION),
@@ -125,7 +125,7 @@ impl<'a> Reader<'a> {
         let (mut batch, position) = (std::mem::take(&mut self.batch), &self.position);
         batch.position = Some(Position {
             order: position.count(),
-            shape: self.shape,
+            shape: vec![self.shape],
             detail: position.to_string(),
         });
         batch.complete_at = self.probes.reached(|end| position.covers(end));
@@ -231,7 +231,7 @@ impl<'a> Reader<'a> {
             Statement::Definition => {
                 for ((schema, name), watched) in &self.catalog.tables {
                     if statement::concerns(sql, query.schema_raw(), (schema, name)) {
-                        let reason = format!("{name} was truncated or altered");
+                        let reason = format!("a statement may have truncated or altered {name}");
                         watched
                             .affected()
                             .for_each(|table| self.batch.purge(table, &reason));

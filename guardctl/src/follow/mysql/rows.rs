@@ -129,7 +129,7 @@ fn cells<'r>(
 ) -> Vec<Cell<'r>> {
     let cell = |column: &'r Column| match value(column.index)? {
         Value::NULL => Some(Cell::Null),
-        value => column.spelling.spell(value).map(Cell::Bytes),
+        value => column.spelling.spell(value),
     };
     let cells = columns.iter().map(|column| column.as_ref().and_then(cell));
     cells.map(|cell| cell.unwrap_or(Cell::Unknown)).collect()

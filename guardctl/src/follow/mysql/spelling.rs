@@ -1,10 +1,11 @@
 //! Spells the values of the log as `gate sync` spells ids.
 
-use std::borrow::Cow;
 use std::sync::LazyLock;
 
 use mysql_async::Value;
 use regex::Regex;
+
+use crate::follow::rules::Cell;
 
 pub struct Column {
     pub index: usize,
@@ -16,6 +17,7 @@ pub enum Spelling {
         bits: u32,
         is_unsigned: bool,
     },
+    Decimal,
     Text,
     Latin1,
     /// The log drops the zeros that pad it to its width.
@@ -40,7 +42,7 @@ impl Spelling {
             "mediumint" => integer(24),
             "int" => integer(32),
             "bigint" => integer(64),
-            "decimal" if full.contains(",0)") => Self::Text,
+            "decimal" if full.contains(",0)") => Self::Decimal,
             "enum" => Self::Enum(labels(full)),
             "binary" => Self::Binary {
                 width: full
@@ -55,7 +57,7 @@ impl Spelling {
         })
     }
 
-    pub fn spell<'v>(&'v self, value: &'v Value) -> Option<Cow<'v, [u8]>> {
+    pub fn spell<'v>(&'v self, value: &'v Value) -> Option<Cell<'v>> {
         let number = match *value {
             Value::Int(number) => Some(number.cast_unsigned()),
             Value::UInt(number) => Some(number),
@@ -69,26 +71,23 @@ impl Spelling {
                     true => (high >> spare).to_string(),
                     false => (high.cast_signed() >> spare).to_string(),
                 };
-                text.into_bytes().into()
+                Cell::Bytes(text.into_bytes().into())
             }
-            (Self::Enum(_), _) if number == Some(0) => b"".into(),
+            (Self::Enum(_), _) if number == Some(0) => Cell::Text("".into()),
             // The catalog shows a character of four bytes as a question mark.
             (Self::Enum(labels), _) => {
                 let label = labels.get(usize::try_from(number?).ok()? - 1);
-                label
-                    .filter(|label| !label.contains('?'))?
-                    .as_bytes()
-                    .into()
+                Cell::Text(label.filter(|label| !label.contains('?'))?.into())
             }
-            (Self::Text, Value::Bytes(bytes)) => bytes.into(),
+            (Self::Decimal, Value::Bytes(bytes)) => Cell::Bytes(bytes.into()),
+            (Self::Text, Value::Bytes(bytes)) => Cell::Text(str::from_utf8(bytes).ok()?.into()),
             (Self::Latin1, Value::Bytes(bytes)) => {
                 let (text, _) = encoding_rs::WINDOWS_1252.decode_without_bom_handling(bytes);
-                text.into_owned().into_bytes().into()
+                Cell::Text(text)
             }
             (&Self::Binary { width }, Value::Bytes(bytes)) => {
-                [bytes, &vec![0; width.saturating_sub(bytes.len())][..]]
-                    .concat()
-                    .into()
+                let padding = vec![0; width.saturating_sub(bytes.len())];
+                Cell::Bytes([bytes, &padding[..]].concat().into())
             }
             _ => return None,
         })

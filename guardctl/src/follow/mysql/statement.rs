@@ -1,11 +1,14 @@
 //! The parts of the log that are SQL text.
 //!
-//! Nothing here parses SQL. A statement that may concern a table is taken to have changed it, since
-//! a needless purge costs only loads.
+//! It knows only the first words of the usual statements. Any other that may concern a table is
+//! taken to have changed it, since a needless purge costs only loads.
 
 use std::sync::LazyLock;
 
 use regex::bytes::Regex;
+
+/// The start of a statement, and the comments there that the server does not run.
+const START: &str = r"^\s*(?:/\*[^!](?:[^*]|\*+[^*/])*\*+/\s*)*";
 
 #[derive(Debug, PartialEq)]
 pub enum Statement<'a> {
@@ -26,10 +29,7 @@ impl<'a> Statement<'a> {
     pub fn of(sql: &'a [u8], is_in_transaction: bool) -> Self {
         static HARMLESS: LazyLock<Regex> = LazyLock::new(|| {
             let words = r"SAVEPOINT|ROLLBACK\s+TO|XA\s+END|ANALYZE|OPTIMIZE|FLUSH|GRANT|REVOKE|(CREATE|DROP)\s+(UNIQUE\s+)?(INDEX|TEMPORARY)";
-            Regex::new(&format!(
-                r"(?i-u)^\s*(/\*[^!]([^*]|\*[^/])*\*/\s*)*({words})\b"
-            ))
-            .unwrap()
+            Regex::new(&format!(r"(?i-u){START}({words})\b")).unwrap()
         });
         // The server spells these itself.
         match sql {
@@ -47,11 +47,43 @@ impl<'a> Statement<'a> {
 
 /// Whether a definition that ran in `current_schema` may concern this table.
 pub fn concerns(sql: &[u8], current_schema: &[u8], (schema, table): (&str, &str)) -> bool {
+    if let Some((its_schema, its_table)) = only_subject(sql) {
+        let its_schema = its_schema.unwrap_or(current_schema);
+        return its_schema.eq_ignore_ascii_case(schema.as_bytes())
+            && its_table.eq_ignore_ascii_case(table.as_bytes());
+    }
     let is_in_schema =
         current_schema.eq_ignore_ascii_case(schema.as_bytes()) || has_word(sql, schema);
     let is_of_schema =
         has_word(sql, "DROP") && (has_word(sql, "DATABASE") || has_word(sql, "SCHEMA"));
     is_in_schema && has_word(sql, table) || is_of_schema && has_word(sql, schema)
+}
+
+/// The schema and table of the usual statements that can change no other, if their names are plain.
+fn only_subject(sql: &[u8]) -> Option<(Option<&[u8]>, &[u8])> {
+    static SUBJECT: LazyLock<Regex> = LazyLock::new(|| {
+        let verb = r"ALTER\s+TABLE|CREATE\s+TABLE(?:\s+IF\s+NOT\s+EXISTS)?|TRUNCATE(?:\s+TABLE)?";
+        let name = |group| format!(r"(?:`(?<quoted_{group}>\w+)`|(?<{group}>\w+))");
+        let (schema, table) = (name("schema"), name("table"));
+        Regex::new(&format!(
+            r"(?i-u){START}(?:{verb})\s+(?:{schema}\.)?{table}(?:\s*\(|\s+[a-z]|\s*$)"
+        ))
+        .unwrap()
+    });
+    let names = SUBJECT.captures(sql)?;
+    let name = |group| {
+        Some(
+            names
+                .name(group)
+                .or(names.name(&format!("quoted_{group}")))?
+                .as_bytes(),
+        )
+    };
+    let table = name("table")?;
+    // The pattern takes a keyword for the name when the real one is not plain.
+    let is_keyword = has_word(table, "TABLE") || has_word(table, "IF");
+    let has_second = has_word(sql, "RENAME") || has_word(sql, "EXCHANGE");
+    (!is_keyword && !has_second).then(|| (name("schema"), table))
 }
 
 fn has_word(sql: &[u8], word: &str) -> bool {
@@ -88,6 +120,14 @@ mod tests {
         assert!(concerns("RENAME TABLE `_new` TO `Users`", "shop"));
         assert!(concerns("TRUNCATE shop.users", ""));
         assert!(concerns("DROP DATABASE shop", "other"));
+        assert!(concerns("ALTER TABLE next RENAME TO users", "shop"));
+        assert!(concerns("TRUNCATE TABLE shop . users", "other"));
+        assert!(concerns(
+            "/* x **/ ALTER TABLE `shop`.`users` ADD a int",
+            "other"
+        ));
+        assert!(!concerns("ALTER TABLE teams ADD users int", "shop"));
+        assert!(!concerns("TRUNCATE other.users", "shop"));
         assert!(!concerns("TRUNCATE users", "other"));
         assert!(!concerns("TRUNCATE users_old", "shop"));
     }

@@ -4,7 +4,7 @@ use anyhow::Result;
 use serde::Deserialize;
 
 use super::Origin;
-use crate::follow::origin::{Hides, Problem, find_column, timely};
+use crate::follow::origin::{Hides, Problem, digest, find_column, timely};
 use crate::follow::rules::Table;
 
 /// Published through its root, a partition could be truncated unseen.
@@ -55,21 +55,24 @@ pub struct Column {
 }
 
 impl Column {
-    pub fn is_binary(&self) -> bool {
-        self.base == "bytea"
-    }
-
-    /// Whether the log gives it as `gate sync` spells it.
-    fn is_text(&self) -> bool {
-        match &self.base[..] {
-            "int2" | "int4" | "int8" | "text" | "varchar" | "name" | "citext" | "uuid" | "enum" => {
-                true
-            }
+    /// How to read it from the log, if that can be as `gate sync` spells it.
+    pub fn form(&self) -> Option<Form> {
+        Some(match &self.base[..] {
+            "int2" | "int4" | "int8" | "uuid" => Form::Number,
             // Past its header of 4, the low bits of the modifier are the scale.
-            "numeric" => self.modifier >= 4 && (self.modifier - 4) & 0x7ff == 0,
-            _ => false,
-        }
+            "numeric" if self.modifier >= 4 && (self.modifier - 4) & 0x7ff == 0 => Form::Number,
+            "text" | "varchar" | "name" | "citext" | "enum" => Form::Text,
+            "bytea" => Form::Hex,
+            _ => return None,
+        })
     }
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Form {
+    Number,
+    Text,
+    Hex,
 }
 
 impl Member {
@@ -80,15 +83,12 @@ impl Member {
 
 impl Family {
     /// Changes whenever rows may have changed with no word in the log.
-    pub fn shape(&self) -> String {
+    pub fn shape(&self) -> u64 {
         let members = self.members.iter();
         let members: Vec<_> = members
             .map(|it| (it.oid, it.file, it.published_as))
             .collect();
-        format!(
-            "{members:?} {:?} {:?}",
-            self.columns, self.publication_version
-        )
+        digest((members, &self.columns, &self.publication_version))
     }
 
     /// The column for each that the rules name.
@@ -99,8 +99,10 @@ impl Family {
                 _ if column.is_generated => Err(Problem::in_rules(format!(
                     "{table}.{wanted} is generated, and so not in the log: use the columns that it is made from"
                 ))),
-                _ if column.is_binary() && !accepts_binary => Err(Problem::binary(table, wanted)),
-                _ if column.is_binary() || column.is_text() => Ok(column),
+                _ if column.form() == Some(Form::Hex) && !accepts_binary => {
+                    Err(Problem::binary(table, wanted))
+                }
+                _ if column.form().is_some() => Ok(column),
                 _ => Err(Problem::no_spelling(table, wanted, &column.shown)),
             }
         };
@@ -120,7 +122,11 @@ impl Family {
 
     /// A partition is published with its table.
     pub fn unpublished(&self) -> impl Iterator<Item = &Member> {
-        (self.members.iter()).filter(|member| member.published_as.is_none() && !member.is_partition)
+        let tables = self
+            .members
+            .iter()
+            .filter(|it| matches!(it.kind, 'r' | 'p') && it.is_logged);
+        tables.filter(|member| member.published_as.is_none() && !member.is_partition)
     }
 
     /// Those that `--setup` cannot cure.

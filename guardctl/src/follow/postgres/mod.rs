@@ -6,6 +6,7 @@ mod relation;
 mod replication;
 mod setup;
 mod snapshot;
+mod teardown;
 
 use sqlx::PgConnection;
 

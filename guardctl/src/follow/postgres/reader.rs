@@ -16,6 +16,7 @@ use super::replication::{Message, Replication};
 use super::snapshot::Snapshot;
 use crate::follow::batch::{Batch, Position, Probes};
 use crate::follow::origin::{self, Hides, LONGEST_SILENCE, MESSAGES_PER_BATCH, timely};
+use crate::follow::rules::Rules;
 
 const INSPECT_EVERY: Duration = Duration::from_secs(1);
 /// With thousands of partitions, the catalog gets no more than this share of the time.
@@ -31,9 +32,8 @@ const START: &str = "SELECT confirmed_flush_lsn::text, pg_current_wal_flush_lsn(
 pub struct Reader<'a> {
     origin: Origin<'a>,
     replication: Replication,
-    server: String,
     catalog: Catalog,
-    shape: u64,
+    shape: Vec<u64>,
     inspect_at: Instant,
     /// Some table's changes do not reach us.
     is_blind: bool,
@@ -61,14 +61,17 @@ impl<'a> Reader<'a> {
             timely(query.fetch_one(&mut origin.sql)).await?;
         let (oldest, end, server) = (parse_lsn(&oldest)?, parse_lsn(&end)?, identity + &run);
         let catalog = origin.catalog().await?;
-        let shape = shape(&origin, &server, &catalog);
+        let shape = shape(origin::digest((&origin.job.rules, server)), &catalog);
 
         let mut batch = Batch::default();
         let resumed = match from {
             None => Err(origin::NO_POSITION),
-            Some(from) if from.shape != shape => Err(origin::OTHER_SHAPE),
+            Some(from) if from.shape.first() != shape.first() => Err(origin::OTHER_SHAPE),
             Some(from) if !(oldest..=end).contains(&from.order) => Err(origin::LOG_IS_GONE),
-            Some(from) => Ok(from.order),
+            Some(from) => {
+                purge_altered(&origin.job.rules, &from.shape, &shape, &mut batch);
+                Ok(from.order)
+            }
         };
         // Commits near the end of the log may not be visible yet, so a purge would not cover them.
         let position = resumed.unwrap_or_else(|reason| {
@@ -78,7 +81,6 @@ impl<'a> Reader<'a> {
         Ok(Self {
             replication: replication.start(origin.name.clone(), position).await?,
             origin,
-            server,
             catalog,
             shape,
             inspect_at: Instant::now(),
@@ -123,7 +125,7 @@ impl<'a> Reader<'a> {
         let (mut batch, order) = (std::mem::take(&mut self.batch), self.position);
         batch.position = Some(Position {
             order,
-            shape: self.shape,
+            shape: self.shape.clone(),
             detail: String::new(),
         });
         batch.complete_at = (self.probes.reached(|&end| end <= order)).filter(|_| !self.is_blind);
@@ -208,6 +210,11 @@ impl<'a> Reader<'a> {
             if self.unseen.is_empty() {
                 break;
             }
+            if tries % 100 == 99 {
+                self.replication
+                    .report(self.position, self.settled.get())
+                    .await?;
+            }
             if tries > 1 {
                 sleep(LONGEST_VISIBILITY_PAUSE.min(Duration::from_micros(100) * tries)).await;
             }
@@ -256,15 +263,12 @@ impl<'a> Reader<'a> {
                 self.is_blind = true;
             }
         }
-        for ((table, old), new) in job.rules.tables.iter().zip(&self.catalog.0).zip(&catalog.0) {
-            if old.shape() != new.shape() {
-                self.batch.purge(table, format_args!("{table} was altered"));
-            }
-        }
+        let shape = shape(self.shape[0], &catalog);
+        purge_altered(&job.rules, &self.shape, &shape, &mut self.batch);
         for (&oid, relation) in &mut self.relations {
             relation.bind(oid, job, &catalog);
         }
-        (self.shape, self.catalog) = (shape(&self.origin, &self.server, &catalog), catalog);
+        (self.shape, self.catalog) = (shape, catalog);
         Ok(())
     }
 
@@ -273,7 +277,15 @@ impl<'a> Reader<'a> {
     }
 }
 
-fn shape(origin: &Origin, server: &str, catalog: &Catalog) -> u64 {
-    let tables: Vec<_> = catalog.0.iter().map(Family::shape).collect();
-    origin::shape(&origin.job.rules, (server, tables))
+fn shape(of_all: u64, catalog: &Catalog) -> Vec<u64> {
+    let tables = catalog.0.iter().map(Family::shape);
+    std::iter::once(of_all).chain(tables).collect()
+}
+
+fn purge_altered(rules: &Rules, old: &[u64], new: &[u64], batch: &mut Batch) {
+    for (table, index) in rules.tables.iter().zip(1..) {
+        if old.get(index) != new.get(index) {
+            batch.purge(table, format_args!("{table} was altered"));
+        }
+    }
 }

@@ -2,7 +2,7 @@
 
 use pg_walstream::{ColumnInfo, TupleData};
 
-use super::catalog::Catalog;
+use super::catalog::{Catalog, Form};
 use crate::follow::batch::Batch;
 use crate::follow::origin::Job;
 use crate::follow::rules::{Cell, Table};
@@ -18,7 +18,7 @@ struct Source {
     index: usize,
     /// Whether it is in the replica identity. Old rows have no other columns.
     is_key: bool,
-    is_binary: bool,
+    form: Form,
 }
 
 impl<'a> Relation<'a> {
@@ -39,11 +39,11 @@ impl<'a> Relation<'a> {
                 .map(|column| {
                     let column = column.ok()?;
                     let index = self.columns.iter().position(|it| *it.name == column.name)?;
-                    let (is_key, is_binary) = (self.columns[index].is_key(), column.is_binary());
+                    let (is_key, form) = (self.columns[index].is_key(), column.form()?);
                     Some(Source {
                         index,
                         is_key,
-                        is_binary,
+                        form,
                     })
                 });
             self.tables.push((table, sources.collect()));
@@ -105,14 +105,20 @@ fn old_cell(tuple: &TupleData, source: Source) -> Cell<'_> {
 }
 
 fn cell(tuple: &TupleData, source: Source) -> Cell<'_> {
-    match tuple.get_column(source.index) {
-        Some(column) if column.is_null() => Cell::Null,
-        Some(column) if column.is_text() && source.is_binary => {
-            let digits = column.as_bytes().strip_prefix(br"\x");
-            let bytes = digits.and_then(|digits| hex::decode(digits).ok());
-            bytes.map_or(Cell::Unknown, |bytes| Cell::Bytes(bytes.into()))
-        }
-        Some(column) if column.is_text() => Cell::Bytes(column.as_bytes().into()),
-        _ => Cell::Unknown,
-    }
+    let bytes = match tuple.get_column(source.index) {
+        Some(column) if column.is_null() => return Cell::Null,
+        Some(column) if column.is_text() => column.as_bytes(),
+        _ => return Cell::Unknown,
+    };
+    let cell = match source.form {
+        Form::Number => Some(Cell::Bytes(bytes.into())),
+        Form::Text => str::from_utf8(bytes)
+            .ok()
+            .map(|text| Cell::Text(text.into())),
+        Form::Hex => (bytes
+            .strip_prefix(br"\x")
+            .and_then(|digits| hex::decode(digits).ok()))
+        .map(|bytes| Cell::Bytes(bytes.into())),
+    };
+    cell.unwrap_or(Cell::Unknown)
 }

@@ -15,6 +15,8 @@ use crate::follow::origin::timely;
 
 /// A kind, two positions and a time come before each message of the log.
 const HEADER_BYTES: usize = 25;
+/// A frozen follower must let go of the slot by the time that Redis gives its name to a standby.
+const SESSION: &str = "SET bytea_output = hex; SET application_name = 'guardctl follow'; SET wal_sender_timeout = '10s'";
 
 pub struct Replication {
     connection: PgReplicationConnection,
@@ -35,7 +37,7 @@ impl Replication {
         let settings = settings(url)?;
         blocking(move || {
             let mut connection = PgReplicationConnection::connect(&settings)?;
-            connection.exec("SET bytea_output = hex; SET application_name = 'guardctl follow'")?;
+            connection.exec(SESSION)?;
             let system = connection.identify_system()?;
             let identity = format!("{:?}", [0, 1].map(|column| system.get_value(0, column)));
             let parser = LogicalReplicationParser::with_protocol_version(1);

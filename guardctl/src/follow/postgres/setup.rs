@@ -1,14 +1,14 @@
-//! What a follower needs of the server: checking it, setting it up, and undoing that.
+//! What a follower needs of the server: checking it, and setting it up.
 
-use std::collections::{BTreeMap, HashSet};
+use std::collections::HashSet;
 
 use anyhow::{Context, Result};
-use serde::{Deserialize, Serialize};
-use sqlx::{Connection, Executor, PgConnection};
+use serde::Deserialize;
+use sqlx::{Connection, Executor, PgConnection, PgTransaction};
 
 use super::Origin;
 use super::catalog::Catalog;
-use crate::exit::Exit;
+use super::teardown::Changed;
 use crate::follow::journal::Journal;
 use crate::follow::origin::{Hides, Problem, timely};
 
@@ -42,7 +42,7 @@ const SERVER: &str = "SELECT json_build_object(
 )::text FROM pg_roles r WHERE rolname = current_user";
 
 #[derive(Deserialize)]
-struct Server {
+pub struct Server {
     version: u32,
     is_logical: bool,
     is_standby: bool,
@@ -51,7 +51,7 @@ struct Server {
     user: String,
     may_replicate: bool,
     is_superuser: bool,
-    other_slots: u32,
+    pub other_slots: u32,
     max_slots: u32,
     slot: Option<Slot>,
     publication: Option<Publication>,
@@ -68,17 +68,21 @@ struct Publication {
     comment: Option<String>,
 }
 
-/// What `--setup` changed beside its own objects. It is kept as the publication's comment.
-#[derive(Default, Deserialize, Serialize)]
-struct Changed {
-    identities_before: BTreeMap<u32, String>,
-    has_limited_slots: bool,
-}
-
 impl Server {
-    fn changed(&self) -> Changed {
-        let comment = self.publication.as_ref().and_then(|it| it.comment.as_ref());
-        (comment.and_then(|comment| serde_json::from_str(comment).ok())).unwrap_or_default()
+    pub fn changed(&self) -> Changed {
+        Changed::from_note(
+            self.publication
+                .as_ref()
+                .and_then(|it| it.comment.as_deref()),
+        )
+    }
+
+    pub fn has_publication(&self) -> bool {
+        self.publication.is_some()
+    }
+
+    pub fn has_own_slot(&self) -> bool {
+        self.slot.as_ref().is_some_and(|slot| slot.is_ours)
     }
 
     /// The limit holds for every slot, so it is not ours to set beside another.
@@ -124,7 +128,7 @@ impl Origin<'_> {
         Ok(problems)
     }
 
-    async fn server(&mut self) -> Result<Server> {
+    pub(super) async fn server(&mut self) -> Result<Server> {
         let query = sqlx::query_scalar(SERVER).bind(&self.name);
         let json: String = timely(query.fetch_one(&mut self.sql)).await?;
         Ok(serde_json::from_str(&json)?)
@@ -248,11 +252,7 @@ impl Origin<'_> {
             (changed.identities_before).extend(members.map(|it| (it.oid, it.identity.clone())));
         }
 
-        let mut transaction = self.sql.begin().await?;
-        transaction.execute(BE_BRIEF).await?;
-        for statement in &statements {
-            execute(&mut transaction, statement).await?;
-        }
+        let mut transaction = begin(&mut self.sql, &statements).await?;
         let members = catalog.0.iter().flat_map(|family| &family.members);
         for member in members.filter(|member| member.holds_rows()) {
             let rehearsal = format!("EXPLAIN DELETE FROM ONLY {}", member.name);
@@ -264,79 +264,24 @@ impl Origin<'_> {
                 )
             })?;
         }
-        let quote =
-            sqlx::query_scalar("SELECT quote_literal($1)").bind(serde_json::to_string(&changed)?);
-        let note: String = quote.fetch_one(&mut *transaction).await?;
-        execute(
-            &mut transaction,
-            &format!("COMMENT ON PUBLICATION {} IS {note}", self.name),
-        )
-        .await?;
+        changed.note_on(&self.name, &mut transaction).await?;
         transaction.commit().await?;
         (statements.iter()).for_each(|it| self.job.journal.say("ran", format!("ran {it}")));
         Ok(())
     }
-
-    pub async fn tear_down(&mut self) -> Result<()> {
-        let (server, name, journal) = (self.server().await?, &self.name, &self.job.journal);
-        if server.slot.as_ref().is_some_and(|slot| slot.is_ours) {
-            let drop = format!("SELECT pg_drop_replication_slot('{name}')");
-            (run(&mut self.sql, journal, &drop).await)
-                .map_err(|error| Exit::Busy.error(format!("{error:#}")))?;
-        }
-        let changed = server.changed();
-        if changed.has_limited_slots && server.other_slots == 0 {
-            for statement in ["ALTER SYSTEM RESET max_slot_wal_keep_size", LIMIT_SLOTS[1]] {
-                run(&mut self.sql, journal, statement).await?;
-            }
-        } else if changed.has_limited_slots {
-            journal.say(
-                "kept",
-                "kept max_slot_wal_keep_size, since there are other slots now",
-            );
-        }
-        if server.publication.is_none() {
-            return Ok(());
-        }
-        let mut statements = vec![format!("DROP PUBLICATION {name}")];
-        for (oid, identity) in changed.identities_before {
-            let query = sqlx::query_as(FULL_TABLE).bind(i64::from(oid)).bind(name);
-            match query.fetch_optional(&mut self.sql).await? {
-                Some::<(String, bool)>((table, false)) if is_identity(&identity) => {
-                    statements.push(format!("ALTER TABLE {table} REPLICA IDENTITY {identity}"));
-                }
-                Some((table, _)) => journal.say(
-                    "kept",
-                    format!(
-                        "kept the replica identity of {table}, which another publication may need"
-                    ),
-                ),
-                None => {}
-            }
-        }
-        let mut transaction = self.sql.begin().await?;
-        transaction.execute(BE_BRIEF).await?;
-        for statement in &statements {
-            execute(&mut transaction, statement).await?;
-        }
-        transaction.commit().await?;
-        (statements.iter()).for_each(|it| journal.say("ran", format!("ran {it}")));
-        Ok(())
-    }
 }
 
-/// The name of the table $1 if its identity is full, and whether others than $2 publish it.
-const FULL_TABLE: &str = "SELECT format('%I.%I', s.nspname, c.relname), EXISTS (
-        SELECT FROM pg_publication p, pg_get_publication_tables(p.pubname::text) t
-        WHERE p.pubname <> $2::name
-            AND (t.relid = c.oid OR t.relid IN (SELECT pg_partition_ancestors(c.oid))))
-    FROM pg_class c JOIN pg_namespace s ON s.oid = c.relnamespace
-    WHERE c.oid = $1::int8::oid AND c.relreplident = 'f'";
-
-/// The comment is anybody's text who owns the publication, and a superuser may tear it down.
-fn is_identity(text: &str) -> bool {
-    let form = regex::Regex::new(r#"^(DEFAULT|NOTHING|USING INDEX ([\w$]+|"([^"]|"")+"))$"#);
-    form.expect("a valid pattern").is_match(text)
+/// Runs all of the statements or none.
+pub(super) async fn begin<'c>(
+    sql: &'c mut PgConnection,
+    statements: &[String],
+) -> Result<PgTransaction<'c>> {
+    let mut transaction = sql.begin().await?;
+    transaction.execute(BE_BRIEF).await?;
+    for statement in statements {
+        execute(&mut transaction, statement).await?;
+    }
+    Ok(transaction)
 }
 
 async fn execute(sql: &mut PgConnection, statement: &str) -> Result<()> {
@@ -346,7 +291,7 @@ async fn execute(sql: &mut PgConnection, statement: &str) -> Result<()> {
         .with_context(|| format!("cannot run {statement}"))
 }
 
-async fn run(sql: &mut PgConnection, journal: &Journal, statement: &str) -> Result<()> {
+pub(super) async fn run(sql: &mut PgConnection, journal: &Journal, statement: &str) -> Result<()> {
     execute(sql, statement).await?;
     journal.say("ran", format!("ran {statement}"));
     Ok(())

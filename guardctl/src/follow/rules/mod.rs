@@ -1,6 +1,7 @@
 //! Which keys and tags stand for the rows of which tables.
 
 mod file;
+mod style;
 mod template;
 
 use std::collections::BTreeSet;
@@ -106,6 +107,11 @@ impl Rules {
             table.templates.push(rule);
         }
         Ok(())
+    }
+
+    pub fn has_tags(&self) -> bool {
+        let mut templates = self.tables.iter().flat_map(|table| &table.templates);
+        templates.any(|(kind, _)| *kind == Kind::Tag)
     }
 
     pub fn prefixes(&self) -> BTreeSet<&str> {

@@ -4,12 +4,15 @@ use std::borrow::Cow;
 
 use anyhow::{Result, bail, ensure};
 
+use super::style::Style;
 use crate::text::is_printable;
 
 /// One column of a row, as a key spells it.
-#[derive(Clone, PartialEq)]
+#[derive(PartialEq)]
 pub enum Cell<'a> {
     Null,
+    Text(Cow<'a, str>),
+    /// A number, or raw bytes.
     Bytes(Cow<'a, [u8]>),
     /// The log does not have it, or it has no one spelling.
     Unknown,
@@ -43,7 +46,10 @@ impl Template {
                 let Some((column, tail)) = rest[1..].split_once('}') else {
                     bail!("a {{ is not closed; write {{{{ for a brace in the key");
                 };
-                parts.push(Part::Column(index_of(column.trim(), columns)?));
+                parts.push(Part::Column(index_of(
+                    column.trim_matches([' ', '"', '`']),
+                    columns,
+                )?));
                 rest = tail;
                 continue;
             }
@@ -60,7 +66,7 @@ impl Template {
         }
         if let [Part::Text(text)] = &parts[..] {
             ensure!(
-                !text.contains(['*', '{']) && !text.ends_with(':'),
+                !text.contains(['*', '{', '%', '$', '<', '?']) && !text.ends_with(':'),
                 "it names no column, and is no pattern; write one as in user:{{id}}"
             );
         }
@@ -75,23 +81,39 @@ impl Template {
         }
     }
 
-    /// What a row makes of it. A row with a NULL in one of its columns has no such key.
-    pub fn spell(&self, row: &[Cell]) -> Cell<'static> {
-        let (mut spelt, mut is_known) = (Vec::with_capacity(self.prefix().len() + 16), true);
+    /// The names of a row, or `None` if they cannot be known. With a NULL in one of its columns it
+    /// has none.
+    pub fn spell(&self, row: &[Cell]) -> Option<Vec<Vec<u8>>> {
+        let mut cells = self.0.iter().filter_map(|part| match part {
+            Part::Column(index) => Some(&row[*index]),
+            Part::Text(_) => None,
+        });
+        if cells.clone().any(|cell| *cell == Cell::Null) {
+            return Some(Vec::new());
+        }
+        if !cells.any(|cell| matches!(cell, Cell::Text(text) if !Style::is_plain(text))) {
+            return Some(vec![self.spell_in(Style::AS_STORED, row)?]);
+        }
+        let names = Style::all().map(|style| self.spell_in(style, row));
+        let mut names: Vec<_> = names.collect::<Option<_>>()?;
+        names.sort();
+        names.dedup();
+        Some(names)
+    }
+
+    fn spell_in(&self, style: Style, row: &[Cell]) -> Option<Vec<u8>> {
+        let mut name = Vec::with_capacity(self.prefix().len() + 16);
         for part in &self.0 {
             match part {
-                Part::Text(text) => spelt.extend_from_slice(text.as_bytes()),
+                Part::Text(text) => name.extend_from_slice(text.as_bytes()),
                 Part::Column(index) => match &row[*index] {
-                    Cell::Bytes(bytes) => spelt.extend_from_slice(bytes),
-                    Cell::Null => return Cell::Null,
-                    Cell::Unknown => is_known = false,
+                    Cell::Text(text) => name.extend_from_slice(style.apply(text).as_bytes()),
+                    Cell::Bytes(bytes) => name.extend_from_slice(bytes),
+                    Cell::Null | Cell::Unknown => return None,
                 },
             }
         }
-        match is_known {
-            true => Cell::Bytes(spelt.into()),
-            false => Cell::Unknown,
-        }
+        Some(name)
     }
 }
 
@@ -109,9 +131,9 @@ fn index_of(column: &str, columns: &mut Vec<String>) -> Result<usize> {
 mod tests {
     use super::*;
 
-    fn spell(template: &str, row: &[Cell]) -> Cell<'static> {
+    fn spell(template: &str, row: &[Cell]) -> Option<String> {
         let template = Template::parse(template, &mut Vec::new()).unwrap();
-        template.spell(row)
+        Some(template.spell(row)?.join(&b' ').escape_ascii().to_string())
     }
 
     fn bytes(bytes: &[u8]) -> Cell<'_> {
@@ -120,25 +142,48 @@ mod tests {
 
     #[test]
     fn a_value_goes_into_the_key_as_its_bytes() {
-        let row = [bytes(b"{b}\xff"), bytes(b"")];
-        assert!(spell("k:{a}:{b}:{ a }", &row) == bytes(b"k:{b}\xff::{b}\xff"));
+        let row = [bytes(b"{B}\xff"), bytes(b"")];
+        assert_eq!(
+            spell("k:{a}:{b}:{ `a` }", &row).unwrap(),
+            r"k:{B}\xff::{B}\xff"
+        );
     }
 
     #[test]
     fn doubled_braces_make_a_hash_tag() {
-        assert!(spell("cart:{{{user}}}:é", &[bytes(b"7")]) == bytes("cart:{7}:é".as_bytes()));
+        assert_eq!(
+            spell("cart:{{{user}}}", &[bytes(b"7")]).unwrap(),
+            "cart:{7}"
+        );
+    }
+
+    #[test]
+    fn a_text_has_each_spelling_that_an_application_may_give_it() {
+        let spell = |text: &str| {
+            spell("K:{a}", &[Cell::Text(text.into())])
+                .unwrap()
+                .replace('\\', "")
+        };
+        assert_eq!(spell("ann@x.org"), "K:ann@x.org");
+        assert_eq!(spell("Ann"), "K:Ann K:ann");
+        assert_eq!(spell("42"), r#"K:"42" K:42"#);
+        assert_eq!(spell("5%:"), r#"K:"5%:" K:5%25%3A K:5%:"#);
     }
 
     #[test]
     fn a_null_names_no_key_even_beside_an_unknown_value() {
-        assert!(spell("k:{a}:{b}", &[Cell::Unknown, Cell::Null]) == Cell::Null);
-        assert!(spell("k:{a}:{b}", &[Cell::Unknown, bytes(b"1")]) == Cell::Unknown);
+        assert_eq!(
+            spell("k:{a}:{b}", &[Cell::Unknown, Cell::Null]).unwrap(),
+            ""
+        );
+        assert_eq!(spell("k:{a}:{b}", &[Cell::Unknown, bytes(b"1")]), None);
     }
 
     #[test]
     fn slips_that_would_match_no_key_are_refused() {
         let slips = [
-            "", "u:{", "u:}", "u:{}", "u:*", "u:", "u:{{id}}", "u:${id}", "u:{id} ",
+            "", "u:{", "u:}", "u:{}", "u:*", "u:%s", "u:$id", "u:<id>", "u:", "u:{{id}}",
+            "u:${id}", "u:{id} ",
         ];
         for slip in slips {
             assert!(Template::parse(slip, &mut Vec::new()).is_err(), "{slip}");
