@@ -36,6 +36,31 @@ groups:
         annotations:
           summary: "The gate of {{ $labels.prefix }} is open or gone on a primary. Run guardctl gate sync --watch."
 
+      - alert: GuardFollowerStopped
+        expr: min by (instance, follower) (guard_follower_running) == 0
+        for: 1m
+        labels: { severity: critical }
+        annotations:
+          summary: "Changed rows stay cached, and a PostgreSQL slot holds log. Start the follower, or run guardctl follow --teardown --name {{ $labels.follower }}."
+
+      - alert: GuardFollowerBehind
+        expr: max by (instance, follower) (guard_follower_delay_seconds) > 10
+          and min by (instance, follower) (guard_follower_running) == 1
+        for: 2m
+        labels: { severity: warning }
+        annotations:
+          summary: "The follower {{ $labels.follower }} is {{ $value | humanizeDuration }} behind the database."
+
+      - alert: GuardFollowerGone
+        # A restart without data forgets a stopped follower, whose slot still holds log.
+        expr: |
+          max by (instance, follower) (max_over_time(guard_follower_running[6h]))
+          unless on (instance, follower) guard_follower_running
+        for: 10m
+        labels: { severity: warning }
+        annotations:
+          summary: "Redis no longer knows the follower {{ $labels.follower }}. Start it, unless it was torn down."
+
       - alert: GuardOverBudget
         expr: sum by (instance, prefix) (rate(guard_replies_total{reply="retry_limit"}[5m])) > 1
         for: 5m

@@ -1,19 +1,39 @@
-//! One node's counters and gates at one moment.
+//! One node's counters, gates and followers at one moment.
 
 use std::collections::BTreeMap;
-use std::time::Instant;
+use std::fmt;
+use std::time::{Duration, Instant};
 
 use guard_client::reply::{Fields, GateInfo};
-use guard_client::{Connection, Result};
+use guard_client::{Connection, Error, Node, Result};
 use redis::{InfoDict, Value, cmd};
 
-use crate::text::Name;
+use crate::text::{self, Name};
 
 pub struct Snapshot {
     pub taken: Instant,
     pub policies: Vec<Stats>,
     pub gates: Vec<GateInfo>,
+    /// `None` if this user may not ask. A replica has none.
+    pub followers: Option<Vec<Follower>>,
     pub info: InfoDict,
+}
+
+/// One follower in the reply to `GUARD.FOLLOW INFO`.
+#[derive(Clone, serde::Serialize)]
+pub struct Follower {
+    pub name: Name,
+    pub state: FollowerState,
+    pub delay_ms: u64,
+}
+
+/// From the best state to the worst.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, serde::Serialize)]
+#[serde(rename_all = "lowercase")]
+pub enum FollowerState {
+    Following,
+    Behind,
+    Stopped,
 }
 
 /// One policy's reply to `GUARD.STATS`.
@@ -41,18 +61,20 @@ pub enum Breaker {
 pub struct Numbers(pub BTreeMap<String, f64>);
 
 impl Snapshot {
-    pub async fn take(connection: &Connection) -> Result<Self> {
+    pub async fn take(node: &Node, connection: &Connection) -> Result<Self> {
         // Together, so that a slow node costs one timeout.
         let (stats, info) = (cmd("GUARD.STATS"), cmd("INFO").arg("guard").take());
-        let (stats, gates, info) = tokio::try_join!(
+        let (stats, gates, followers, info) = tokio::try_join!(
             connection.query::<Vec<Fields>>(&stats),
             gates(connection),
+            followers(node, connection),
             connection.query(&info)
         )?;
         Ok(Snapshot {
             taken: Instant::now(),
             policies: stats.iter().map(Stats::parse).collect::<Result<_>>()?,
             gates,
+            followers,
             info,
         })
     }
@@ -60,6 +82,54 @@ impl Snapshot {
 
 pub async fn gates(connection: &Connection) -> Result<Vec<GateInfo>> {
     connection.query(cmd("GUARD.GATE").arg("INFO")).await
+}
+
+async fn followers(node: &Node, connection: &Connection) -> Result<Option<Vec<Follower>>> {
+    if !node.may_hold_entries() {
+        return Ok(Some(Vec::new()));
+    }
+    let info = cmd("GUARD.FOLLOW").arg("INFO").take();
+    let maps: Vec<Fields> = match connection.query(&info).await {
+        Ok(maps) => maps,
+        // Release 0.1.0 lacks the command.
+        Err(Error::NoModule { .. }) => Vec::new(),
+        Err(error) if error.code() == Some("NOPERM") => return Ok(None),
+        Err(error) => return Err(error),
+    };
+    maps.iter()
+        .map(Follower::parse)
+        .collect::<Result<_>>()
+        .map(Some)
+}
+
+impl Follower {
+    fn parse(fields: &Fields) -> Result<Self> {
+        Ok(Follower {
+            name: Name(fields.get("name")?),
+            state: match fields.get::<String>("state")?.as_str() {
+                "following" => FollowerState::Following,
+                "behind" => FollowerState::Behind,
+                _ => FollowerState::Stopped,
+            },
+            delay_ms: fields.get("delay_ms")?,
+        })
+    }
+
+    pub fn delay(&self) -> Duration {
+        Duration::from_millis(self.delay_ms)
+    }
+}
+
+/// Its state and delay.
+impl fmt::Display for Follower {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let state = match self.state {
+            FollowerState::Following => "following",
+            FollowerState::Behind => "behind",
+            FollowerState::Stopped => "stopped",
+        };
+        write!(f, "{state}, delay {}", text::span(self.delay()))
+    }
 }
 
 /// The purges whose sweep has not ended, by `INFO guard`.

@@ -9,8 +9,8 @@ use indicatif::HumanBytes;
 use serde::Serialize;
 
 use super::expiries::Expiries;
-use super::reads;
 use super::survey::{Key, Survey, estimate};
+use super::{followers, reads};
 use crate::fleet::Answers;
 use crate::policy;
 use crate::text::{self, Name};
@@ -35,6 +35,7 @@ pub fn all(surveys: &Surveys, keys: &[&Key], expiries: &Expiries, big: u64) -> V
     findings.extend(big_keys(keys, big));
     findings.extend(reads::findings(surveys));
     findings.extend(open_gates(surveys));
+    findings.extend(followers::findings(surveys));
     findings.extend(differing_policies(surveys));
     findings.extend(ignored_policy_lines(surveys));
     findings.extend(trusted_crashes(surveys));
@@ -55,6 +56,7 @@ pub fn notes(surveys: &Surveys, keys: &[&Key]) -> Vec<String> {
     if surveys.given.iter().any(|(_, survey)| is_unread(survey)) {
         notes.push("guard.after-crash was not checked: CONFIG GET does not give it.".to_owned());
     }
+    notes.extend(followers::note(surveys));
     let is_database = |field: &&String| {
         field
             .strip_prefix("db")

@@ -2,6 +2,7 @@
 
 mod checks;
 mod expiries;
+mod followers;
 mod reads;
 mod survey;
 
@@ -54,7 +55,7 @@ impl Args {
             } else {
                 0
             };
-            Survey::take(connection, sample, start, &progress).await
+            Survey::take(node, connection, sample, start, &progress).await
         });
         let answers = answers.await.some()?;
         drop(progress);

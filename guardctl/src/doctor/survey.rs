@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 use std::time::{Duration, Instant};
 
-use guard_client::{Connection, Result};
+use guard_client::{Connection, Node, Result};
 use indicatif::ProgressBar;
 use redis::{InfoDict, Value, cmd};
 
@@ -34,6 +34,7 @@ pub struct Key {
 
 impl Survey {
     pub async fn take(
+        node: &Node,
         connection: &Connection,
         size: u64,
         start: Instant,
@@ -43,7 +44,7 @@ impl Survey {
         let info = connection.query(&cmd("INFO")).await?;
         let guard = match connection.has_module().await? {
             true => Some((
-                Snapshot::take(connection).await?,
+                Snapshot::take(node, connection).await?,
                 policy::list(connection).await?,
             )),
             false => None,

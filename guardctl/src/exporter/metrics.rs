@@ -6,7 +6,9 @@ use std::fmt::Write;
 use guard_client::reply::GateInfo;
 
 use crate::fleet::Answers;
-use crate::snapshot::{Breaker, MISSED, REFUSED, REJECTED, SERVED, Snapshot, Stats};
+use crate::snapshot::{
+    Breaker, Follower, FollowerState, MISSED, REFUSED, REJECTED, SERVED, Snapshot, Stats,
+};
 use crate::text::Name;
 
 /// A field of `GUARD.STATS`, its metric and its help.
@@ -101,6 +103,9 @@ pub fn page(discovered: bool, answers: &Answers<Snapshot>) -> String {
         for gate in snapshot.gates.iter().filter(|_| node.is_primary()) {
             page.add_gate(node.address(), gate);
         }
+        for follower in snapshot.followers.iter().flatten() {
+            page.add_follower(node.address(), follower);
+        }
     }
     page.0.into_values().collect()
 }
@@ -179,6 +184,29 @@ impl Page {
             "guard_gate_rejections_total",
             "Reads that the gate rejected.",
             gate.rejections as f64,
+        );
+    }
+
+    fn add_follower(&mut self, node: &str, follower: &Follower) {
+        let name = follower.name.to_string();
+        let labels = [("node", node), ("follower", &name)];
+        self.add(
+            "guard_follower_running",
+            "Whether the follower holds its name on this primary.",
+            &labels,
+            follower.state != FollowerState::Stopped,
+        );
+        self.add(
+            "guard_follower_current",
+            "Whether it is at most 2 s behind, so that gates over its prefixes judge.",
+            &labels,
+            follower.state == FollowerState::Following,
+        );
+        self.add(
+            "guard_follower_delay_seconds",
+            "Every commit older than this has been invalidated.",
+            &labels,
+            follower.delay().as_secs_f64(),
         );
     }
 

@@ -114,9 +114,7 @@ async fn page(scraper: &Mutex<Scraper>) -> String {
 
 async fn scrape(fleet: &mut Fleet) -> String {
     let discovered = fleet.discover().await;
-    let answers = fleet
-        .ask(async |_, connection| Snapshot::take(connection).await)
-        .await;
+    let answers = fleet.ask(Snapshot::take).await;
     let page = metrics::page(discovered.is_ok(), &answers);
     if let Err(error) = discovered.and(answers.all()) {
         eprintln!("warning: {}", text::describe(&error));

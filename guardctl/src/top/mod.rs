@@ -57,12 +57,12 @@ fn readings(mut fleet: Fleet, every: Duration) -> impl Stream<Item = Result<Read
     try_stream! {
         let mut ticker = units::ticker(every);
         ticker.tick().await;
-        let mut before = fleet.ask(async |_, connection| Snapshot::take(connection).await).await.some()?;
+        let mut before = fleet.ask(Snapshot::take).await.some()?;
         loop {
             ticker.tick().await;
             // If it fails, the nodes last found are asked, and give their own errors.
             let _ = fleet.discover().await;
-            let now = fleet.ask(async |_, connection| Snapshot::take(connection).await).await;
+            let now = fleet.ask(Snapshot::take).await;
             yield Reading::between(&before, &now);
             before = now;
         }

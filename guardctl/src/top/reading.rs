@@ -8,7 +8,9 @@ use serde::Serialize;
 
 use crate::fleet::{Answers, NodeError};
 use crate::output::table;
-use crate::snapshot::{Breaker, Numbers, REFUSED, REJECTED, Snapshot, Stats, purges_pending};
+use crate::snapshot::{
+    Breaker, Follower, Numbers, REFUSED, REJECTED, Snapshot, Stats, purges_pending,
+};
 use crate::text::{self, Name};
 
 const KEYS: usize = 10;
@@ -23,6 +25,8 @@ pub struct Reading {
     /// The busiest first.
     pub policies: Vec<Policy>,
     pub gates: Vec<Gate>,
+    /// Each at its worst over the primaries, and the worst first.
+    pub followers: Vec<Follower>,
     pub most_awaited: Vec<(Name, u64)>,
     pub slowest_ms: Vec<(Name, u64)>,
 }
@@ -124,6 +128,7 @@ impl Reading {
             purges_pending: pending.max().unwrap_or(0),
             policies,
             gates: gates(now),
+            followers: followers(now),
             most_awaited: highest(now, |stats| &stats.most_awaited),
             slowest_ms: highest(now, |stats| &stats.slowest),
         }
@@ -174,6 +179,21 @@ fn gates(now: &Answers<Snapshot>) -> Vec<Gate> {
         }
     });
     merged.collect()
+}
+
+fn followers(now: &Answers<Snapshot>) -> Vec<Follower> {
+    let mut by_name = BTreeMap::new();
+    let snapshots = now.given.iter().map(|(_, snapshot)| snapshot);
+    for follower in snapshots.flat_map(|it| it.followers.iter().flatten()) {
+        let worst = by_name
+            .entry(&follower.name)
+            .or_insert_with(|| follower.clone());
+        worst.state = worst.state.max(follower.state);
+        worst.delay_ms = worst.delay_ms.max(follower.delay_ms);
+    }
+    let mut followers: Vec<_> = by_name.into_values().collect();
+    followers.sort_by_key(|follower| Reverse(follower.state));
+    followers
 }
 
 fn highest(now: &Answers<Snapshot>, list: fn(&Stats) -> &Vec<(Name, u64)>) -> Vec<(Name, u64)> {
@@ -239,6 +259,9 @@ impl fmt::Display for Reading {
         ))?;
         if let Some(sweeping) = self.sweeping() {
             writeln!(f, "{sweeping}")?;
+        }
+        for follower in &self.followers {
+            writeln!(f, "follower {}: {follower}", follower.name)?;
         }
         self.failed
             .iter()

@@ -7,10 +7,11 @@ use ratatui::prelude::*;
 use ratatui::widgets::{Block, BorderType, Padding, RenderDirection, Row, Sparkline, Table};
 
 use super::reading::{Activity, Gate, Policy, Reading, number, percent};
-use crate::snapshot::Breaker;
+use crate::snapshot::{Breaker, Follower, FollowerState};
 use crate::text::{self, Name};
 
 const WIDEST_COLUMN: usize = 24;
+const MOST_FOLLOWERS: usize = 3;
 
 /// The readings, newest first.
 pub struct View<'a>(pub &'a VecDeque<Reading>);
@@ -74,17 +75,19 @@ impl Widget for View<'_> {
         let list_height = (area.height / 4).min(12);
         let rows = [
             Length(1),
+            Length(latest.followers.len().min(MOST_FOLLOWERS) as u16),
             Fill(1),
             Fill(1),
             Length(table_height),
             Max(list_height),
         ];
-        let [top, upper, lower, policies, bottom] = Layout::vertical(rows).areas(area);
+        let [top, followers, upper, lower, policies, bottom] = Layout::vertical(rows).areas(area);
         Line::from("q quits ")
             .dim()
             .right_aligned()
             .render(top, buffer);
         status(latest).render(top, buffer);
+        Text::from_iter(latest.followers.iter().map(follower_line)).render(followers, buffer);
         let thirds = |area| Layout::horizontal([Fill(1); 3]).areas::<3>(area);
         for (graph, area) in GRAPHS.iter().zip([thirds(upper), thirds(lower)].concat()) {
             graph.draw(self.0, area, buffer);
@@ -130,6 +133,16 @@ fn status(reading: &Reading) -> Line<'_> {
         line.push_span(format!("{} down: {}", reading.failed.len(), first.error).red());
     }
     line
+}
+
+fn follower_line(follower: &Follower) -> Line<'_> {
+    let color = match follower.state {
+        FollowerState::Following => Color::Green,
+        FollowerState::Behind => Color::Yellow,
+        FollowerState::Stopped => Color::Red,
+    };
+    let name = format!(" Follower {:.48}: ", follower.name);
+    Line::from(vec![name.into(), follower.to_string().fg(color)])
 }
 
 impl Graph {
@@ -248,6 +261,11 @@ mod tests {
         reading
             .most_awaited
             .push((Name(b"k\x1b[2J\xff".to_vec()), 1234));
+        reading.followers.push(Follower {
+            name: Name(b"shop".to_vec()),
+            state: FollowerState::Behind,
+            delay_ms: 90_000,
+        });
         let mut buffer = Buffer::empty(Rect::new(0, 0, width, height));
         View(&VecDeque::from([reading])).render(buffer.area, &mut buffer);
         buffer.content.iter().map(|cell| cell.symbol()).collect()
@@ -263,6 +281,7 @@ mod tests {
             r"k\x1b[2J\xff",
             "1,234",
             "WAITERS",
+            "Follower shop: behind, delay 1m 30s",
         ] {
             assert!(screen.contains(part), "no {part} in {screen}");
         }

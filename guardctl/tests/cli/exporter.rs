@@ -5,15 +5,15 @@ use std::time::{Duration, Instant};
 use guard_testkit::{Cluster, PATIENCE, Server};
 use regex::Regex;
 
-use crate::support::{Running, ctl, outlast_idle_timeout};
+use crate::support::{Running, ctl, follower, outlast_idle_timeout};
 
-struct Exporter {
+pub struct Exporter {
     address: String,
     _running: Running,
 }
 
 impl Exporter {
-    fn start(server: &Server) -> Self {
+    pub fn start(server: &Server) -> Self {
         Self::of(ctl(server, "exporter --listen 127.0.0.1:0").spawn())
     }
 
@@ -30,7 +30,7 @@ impl Exporter {
         }
     }
 
-    fn get(&self, path: &str) -> String {
+    pub fn get(&self, path: &str) -> String {
         let mut stream = TcpStream::connect(&self.address).unwrap();
         stream.set_read_timeout(Some(PATIENCE)).unwrap();
         write!(stream, "GET {path} HTTP/1.0\r\n\r\n").unwrap();
@@ -40,7 +40,7 @@ impl Exporter {
     }
 
     #[track_caller]
-    fn has(&self, line: &str) {
+    pub fn has(&self, line: &str) {
         let page = self.get("/metrics");
         assert!(
             page.lines().any(|found| found == line),
@@ -129,6 +129,7 @@ fn the_alert_rules_use_only_metrics_that_exist() {
         .arg("seq 3")
         .run()
         .exits(0);
+    let _follower = follower(&server, "shop", "0");
     let page = Exporter::start(&server).get("/metrics");
     let (metric, rules) = (
         Regex::new(r"guard_\w+").unwrap(),

@@ -2,6 +2,7 @@
 
 mod doctor;
 mod exporter;
+mod followers;
 mod gate;
 mod lists;
 mod policy;

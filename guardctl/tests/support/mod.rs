@@ -179,6 +179,26 @@ pub fn verdict(server: &Server, key: impl AsRef<[u8]>) -> String {
     server.run([b"GUARD.EXPLAIN", key.as_ref()])["gate"].to_string()
 }
 
+/// Acts as a follower with this delay, until the connection is dropped.
+pub fn follower(server: &Server, name: &str, delay: &str) -> guard_testkit::Connection {
+    let mut holder = server.connect();
+    assert!(
+        !holder
+            .run(["GUARD.FOLLOW", "CLAIM", name, "user:"])
+            .is_error()
+    );
+    holder.ok([
+        "GUARD.FOLLOW",
+        "MARK",
+        name,
+        "POSITION",
+        "p",
+        "DELAY",
+        delay,
+    ]);
+    holder
+}
+
 /// Returns once a server with an idle `timeout` has closed a connection opened now, and so any
 /// that has been quiet for as long.
 pub fn outlast_idle_timeout(server: &Server) {
