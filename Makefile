@@ -29,7 +29,8 @@ cli: ## Open redis-cli; ARGS="-p 6380" picks another port
 cluster: module ## Start a Cluster of three primaries with replicas
 	@scripts/cluster $(ARGS)
 
-demo: module ## Replay the failures without Guard and with it; ARGS=--help for options
+# Only the scene that follows a database server needs guardctl.
+demo: module $(if $(value DATABASE_URL)$(findstring --database,$(value ARGS)),guardctl) ## Replay the failures without Guard and with it; ARGS=--help for options
 	@$(with_server) cargo run --release --locked --package guard-demo -- $(ARGS)
 
 install: module guardctl ## Install the module, guardctl and a policy file under PREFIX

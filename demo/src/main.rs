@@ -1,5 +1,6 @@
 //! Replays cache failures against a real SQL database, without Guard and with it.
 
+mod follower;
 mod measure;
 mod origin;
 mod readers;
@@ -28,8 +29,8 @@ struct Args {
     /// The scenes to play [default: all]
     scenes: Vec<Scene>,
 
-    /// A postgres://, mysql:// or sqlite: database. The demo makes a table of its own there, and
-    /// drops it afterwards [default: a temporary SQLite file]
+    /// A postgres://, mysql:// or sqlite: database. The demo makes a table of its own there, with
+    /// a slot and a publication on PostgreSQL, and drops them afterwards [default: a temporary SQLite file]
     #[arg(long, value_name = "URL", env = "DATABASE_URL", hide_env_values = true)]
     database: Option<String>,
 }
@@ -65,7 +66,8 @@ async fn main() -> Result<()> {
         _ = interrupt.recv() => Err(anyhow!("interrupted")),
         _ = terminate.recv() => Err(anyhow!("terminated")),
     };
-    origin.drop_table().await.and(played)
+    let unfollowed = origin.drop_slot().await;
+    unfollowed.and(origin.drop_table().await).and(played)
 }
 
 /// A URL given without `--database` is taken for a scene, and the error would quote its password.

@@ -1,6 +1,7 @@
 //! The origin: a table of the demo's own in a real SQL database, and a record of its queries.
 
 use std::sync::Mutex;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, bail};
@@ -36,6 +37,9 @@ pub struct Traffic {
 pub struct Origin {
     pub product: &'static str,
     pub table: String,
+    /// It may hold a password.
+    pub url: String,
+    may_have_slot: AtomicBool,
     placeholder: &'static str,
     pool: AnyPool,
     traffic: Mutex<Traffic>,
@@ -73,6 +77,8 @@ impl Origin {
         Ok(Self {
             product,
             table: format!("guard_demo_{:016x}", rand::random::<u64>()),
+            url: url.to_owned(),
+            may_have_slot: AtomicBool::new(false),
             placeholder,
             pool,
             traffic: Mutex::default(),
@@ -100,6 +106,36 @@ impl Origin {
 
     pub async fn drop_table(&self) -> Result<()> {
         self.execute(format!("DROP TABLE {}", self.table)).await
+    }
+
+    /// The `--name` that makes a follower call its slot and publication as the table is called.
+    pub fn name_follower(&self) -> &str {
+        self.may_have_slot
+            .store(self.product == "PostgreSQL", Relaxed);
+        self.table.trim_start_matches("guard_")
+    }
+
+    /// Not by `guardctl follow --teardown`, since Ctrl-C may have ended Redis too, or have left a
+    /// session that is still making the slot.
+    pub async fn drop_slot(&self) -> Result<()> {
+        if !self.may_have_slot.load(Relaxed) {
+            return Ok(());
+        }
+        let name = &self.table;
+        let slot = format!("FROM pg_replication_slots WHERE slot_name = '{name}'");
+        let drop = format!(
+            "SELECT pg_terminate_backend(active_pid) {slot};
+             SELECT pg_drop_replication_slot(slot_name)::text {slot}"
+        );
+        let deadline = Instant::now() + Duration::from_secs(10);
+        while let Err(error) = self.execute(drop.clone()).await {
+            if Instant::now() > deadline {
+                return Err(error.context(format!("the slot {name} is left, and holds log")));
+            }
+            tokio::time::sleep(Duration::from_millis(20)).await;
+        }
+        self.execute(format!("DROP PUBLICATION IF EXISTS {name}"))
+            .await
     }
 
     /// Takes away the column that loads ask for, so that the database itself refuses them.

@@ -30,7 +30,7 @@ pub struct Stage {
     spare: Vec<Mutex<MultiplexedConnection>>,
     next_spare: Cell<usize>,
     refreshes: RefCell<JoinSet<Result<Answer>>>,
-    _server: Server,
+    pub server: Server,
 }
 
 impl Stage {
@@ -46,7 +46,7 @@ impl Stage {
             spare,
             next_spare: Cell::new(0),
             refreshes: RefCell::default(),
-            _server: server,
+            server,
         })
     }
 

@@ -37,6 +37,10 @@ fn every_scene_shows_guard_sparing_the_database() {
     }
     assert_eq!(row(&output, "absent", "without Guard")[1], 1_000);
     assert!(
+        output.contains("follow: skipped: SQLite has no log"),
+        "{output}"
+    );
+    assert!(
         row(&output, "flood", "gate, ERROR 0.01")[1] < 150,
         "{output}"
     );

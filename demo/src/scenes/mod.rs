@@ -2,6 +2,7 @@
 
 mod avalanche;
 mod breakdown;
+mod follow;
 mod lists;
 mod outage;
 mod penetration;
@@ -31,6 +32,8 @@ pub enum Scene {
     Lists,
     /// Redis is killed and comes back
     Outage,
+    /// A writer never invalidates; needs PostgreSQL or MySQL
+    Follow,
 }
 
 impl Scene {
@@ -44,6 +47,7 @@ impl Scene {
             Self::Breaker => avalanche::breaker(stage).await,
             Self::Lists => lists::lists(stage).await,
             Self::Outage => outage::outage(stage).await,
+            Self::Follow => follow::follow(stage).await,
         }
     }
 }
