@@ -4,6 +4,7 @@
 
 mod behaviour;
 mod clients;
+mod follow;
 mod host;
 mod output;
 mod pressure;
@@ -60,6 +61,8 @@ const SECTIONS: &[Section] = &[
     ("queue", clients::inbox::queue),
     ("copies", clients::inbox::copies),
     ("failover", clients::failover::failover),
+    // Last, since it restarts the databases.
+    ("follow", follow::follow),
 ];
 
 /// Measures Guard, saves each section's results, and redraws docs/benchmarks.md from all of them.
