@@ -108,9 +108,9 @@ impl TagIndex {
                     is_carried |= tags.iter().any(|it| it == tag)
                 });
                 checked += 1;
-                !is_carried
+                Some(!is_carried)
             };
-            dead += set.take_from(block, is_dead).len();
+            dead += set.take_from(block, &[], is_dead).len();
         }
         if dead * TOLERATED > checked {
             self.owed = CHECKS_PER_TICK;

@@ -67,28 +67,38 @@ impl PackedSet {
         let first = split_member(&self.blocks[here]).map_or(from, |(_, first, _)| first);
         let next = self.after(first).filter(|(first, _)| is_wanted(first));
         let next = next.map(|(_, block)| block);
-        match (self.take_from(here, is_wanted), next) {
-            (taken, Some(next)) if taken.is_empty() => (self.take_from(next, is_wanted), true),
+        let mut take_run = |block| {
+            self.take_from(block, from, |member| {
+                member.starts_with(prefix).then_some(true)
+            })
+        };
+        match (take_run(here), next) {
+            (taken, Some(next)) if taken.is_empty() => (take_run(next), true),
             (taken, next) => (taken, next.is_some()),
         }
     }
 
-    /// Takes out the members of one block that `picked` accepts, if there is such a block.
+    /// Takes out the members of one block that `picked` accepts, if there is such a block. It is
+    /// shown those that are not below `from`, until it gives `None`.
     pub fn take_from(
         &mut self,
         block: usize,
-        mut picked: impl FnMut(&[u8]) -> bool,
+        from: &[u8],
+        mut picked: impl FnMut(&[u8]) -> Option<bool>,
     ) -> Vec<Vec<u8>> {
         let packed = self.blocks.get(block).map_or(&[][..], |packed| packed);
         let (mut taken, mut kept) = (Vec::new(), Vec::with_capacity(packed.len()));
-        let (mut member, mut rest) = (Vec::with_capacity(64), packed);
+        let (known, mut rest) = seek(packed, from);
+        let mut member = Vec::with_capacity(64);
+        member.extend_from_slice(&from[..known]);
         // The members up to `rest` that stay as they are, and what the last one kept shares with
         // those taken since.
         let (mut unchanged, mut overlap) = (packed, None::<usize>);
         while let Some((shared, own, tail)) = split_member(rest) {
             member.truncate(shared);
             member.extend_from_slice(own);
-            if picked(&member) {
+            let verdict = picked(&member);
+            if verdict == Some(true) {
                 kept.extend_from_slice(&unchanged[..unchanged.len() - rest.len()]);
                 taken.push(member.clone());
                 (unchanged, overlap) = (tail, Some(overlap.map_or(shared, |it| it.min(shared))));
@@ -96,7 +106,7 @@ impl PackedSet {
                 put_member(&mut kept, overlap, &member[overlap..]);
                 unchanged = tail;
             }
-            rest = tail;
+            rest = verdict.map_or(&[], |_| tail);
         }
         if taken.is_empty() {
             return taken;
@@ -168,30 +178,36 @@ impl PackedSet {
     }
 }
 
-/// The block with one more member, and whether that is its first. `None` if it was there.
-fn with_member(packed: &[u8], new: &[u8]) -> Option<(Box<[u8]>, bool)> {
-    // What the new member shares with the last one below it, and the first one above it.
-    let (mut below, mut above, mut rest) = (0, None, packed);
+/// Skips the members below `target`. Gives what it shares with the last of them, and the rest.
+fn seek<'a>(packed: &'a [u8], target: &[u8]) -> (usize, &'a [u8]) {
+    let (mut below, mut rest) = (0, packed);
     while let Some((shared, own, tail)) = split_member(rest) {
         if shared <= below {
-            let more = shared_len(own, &new[shared..]);
-            match own.get(more).cmp(&new.get(shared + more)) {
-                std::cmp::Ordering::Less => below = shared + more,
-                std::cmp::Ordering::Equal => return None,
-                std::cmp::Ordering::Greater => {
-                    above = Some((shared + more, &own[more..], tail));
-                    break;
-                }
+            let more = shared_len(own, &target[shared..]);
+            if own.get(more) >= target.get(shared + more) {
+                break;
             }
+            below = shared + more;
         }
         rest = tail;
+    }
+    (below, rest)
+}
+
+/// The block with one more member, and whether that is its first. `None` if it was there.
+fn with_member(packed: &[u8], new: &[u8]) -> Option<(Box<[u8]>, bool)> {
+    let (below, rest) = seek(packed, new);
+    let above = split_member(rest);
+    if above.is_some_and(|(shared, own, _)| *own == new[shared..]) {
+        return None;
     }
     let head = &packed[..packed.len() - rest.len()];
     let mut grown = Vec::with_capacity(packed.len() + new.len() + 8);
     grown.extend_from_slice(head);
     put_member(&mut grown, below, &new[below..]);
     if let Some((shared, own, tail)) = above {
-        put_member(&mut grown, shared, own);
+        let more = shared_len(own, &new[shared..]);
+        put_member(&mut grown, shared + more, &own[more..]);
         grown.extend_from_slice(tail);
     }
     Some((grown.into(), head.is_empty()))
@@ -218,15 +234,23 @@ fn put_member(packed: &mut Vec<u8>, shared: usize, own: &[u8]) {
 }
 
 /// How much the first member shares with the one before, its own bytes, and the members after it.
-#[inline]
+#[inline(always)]
 fn split_member(packed: &[u8]) -> Option<(usize, &[u8], &[u8])> {
-    let (shared, rest) = split_length(packed)?;
-    let (own, rest) = split_length(rest)?;
+    let (shared, own, rest) = match *packed {
+        [shared, own, ref rest @ ..] if shared < u8::MAX && own < u8::MAX => {
+            (shared.into(), own.into(), rest)
+        }
+        _ => {
+            let (shared, rest) = split_length(packed)?;
+            let (own, rest) = split_length(rest)?;
+            (shared, own, rest)
+        }
+    };
     let (own, rest) = rest.split_at(own);
     Some((shared, own, rest))
 }
 
-#[inline]
+#[cold]
 fn split_length(packed: &[u8]) -> Option<(usize, &[u8])> {
     match packed.split_first()? {
         (&u8::MAX, rest) => {
