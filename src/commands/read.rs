@@ -11,7 +11,7 @@ use super::{
 };
 use crate::{
     engine::{
-        Key, Ms,
+        Key, Ms, Now,
         answer::{Answer, RetryReason},
         entry::{Effect, Found, State},
         inbox::{Call, InboxName},
@@ -42,6 +42,7 @@ struct Asking<'a> {
     inbox: Option<Inbox<'a>>,
     /// Looked up only once a key needs it, which a hit seldom does.
     user: OnceCell<Option<Owned>>,
+    steady: OnceCell<Ms>,
     wall: Ms,
 }
 
@@ -52,6 +53,7 @@ impl<'a> Asking<'a> {
             options,
             inbox,
             user: OnceCell::new(),
+            steady: OnceCell::new(),
             wall: host::command_time(),
         }
     }
@@ -240,14 +242,22 @@ impl Guard {
             db: server.db(),
             name: lookup.name,
         };
-        let reader = || Reader {
-            client: server.client(),
-            on_primary: server.flags().is_primary(),
-            may_block: options.wait > 0 && asking.inbox.is_none() && server.may_block(),
-            call: asking.call(server),
-            may_lease,
+        let read_clock = || *asking.steady.get_or_init(host::steady_time);
+        let now = Now {
+            steady: self.steady.unwrap_or_else(read_clock),
+            wall: asking.wall,
         };
-        let now = self.now_at(asking.wall);
+        let reader = || {
+            // Only now: a rejection moves no deadline, and so need not set the timer.
+            self.steady = Some(now.steady);
+            Reader {
+                client: server.client(),
+                on_primary: server.flags().is_primary(),
+                may_block: options.wait > 0 && asking.inbox.is_none() && server.may_block(),
+                call: asking.call(server),
+                may_lease,
+            }
+        };
         self.engine.miss(key, &lookup.found, options, reader, now)
     }
 

@@ -65,7 +65,7 @@ impl Engine {
     }
 
     /// Answers a read that `hit` did not. `reader` is called only if the gate lets the key pass,
-    /// which keeps a rejection cheap.
+    /// which keeps a rejection cheap. Unless it is, no deadline has moved.
     #[inline]
     pub fn miss<'a>(
         &mut self,
