@@ -15,7 +15,9 @@ use redis_module::raw::{
 
 use super::{
     Arg, Event, Info, KeyEvent, Keys, LogLevel, Module, OK, Owned, Server, Source,
-    load::end_service, server::log,
+    load::end_service,
+    server::log,
+    stream::{self, Owed},
 };
 
 static PANICS: AtomicU64 = AtomicU64::new(0);
@@ -101,6 +103,7 @@ pub(super) unsafe extern "C" fn on_command<M: Module, const ROW: usize>(
             }
         });
     } else {
+        server.owed.set(Owed::Count);
         shield_reply::<M>(&mut server, |server| M::command(command, server, args));
     }
     OK
@@ -116,6 +119,17 @@ pub(super) unsafe extern "C" fn on_event<M: Module>(
     subevent: u64,
     data: *mut c_void,
 ) {
+    match event.id {
+        raw::REDISMODULE_EVENT_CRON_LOOP => {
+            // SAFETY: the context is this callback's.
+            shield::<M, _>(|| stream::settle_doubt(&unsafe { Server::new(context) }));
+        }
+        raw::REDISMODULE_EVENT_FORK_CHILD
+        | raw::REDISMODULE_EVENT_PERSISTENCE
+        | raw::REDISMODULE_EVENT_CONFIG
+        | raw::REDISMODULE_EVENT_REPLICATION_ROLE_CHANGED => stream::doubt(),
+        _ => {}
+    }
     let event = match (event.id, subevent) {
         (raw::REDISMODULE_EVENT_CRON_LOOP, _) => Event::Cron,
         (raw::REDISMODULE_EVENT_CONFIG, _) => Event::Configured,

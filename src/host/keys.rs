@@ -142,7 +142,38 @@ impl Server {
         self.replicate_overwrite(name, &[]);
     }
 
+    fn replicate_set(&self, name: &Arg, string: &[u8], expires_at: u64) {
+        if !self.must_replicate() {
+            return;
+        }
+        // SAFETY: the context and the strings are live, and the format names each argument's type.
+        unsafe {
+            api!(RedisModule_Replicate)(
+                self.context,
+                native::SET.as_ptr(),
+                c"sbsl".as_ptr(),
+                name.0,
+                string.as_ptr(),
+                string.len(),
+                PXAT.lock().expect("set on load").raw(),
+                expires_at as i64,
+            );
+        }
+    }
+
+    fn replicate_expiry(&self, name: &Arg, at: u64) {
+        if !self.must_replicate() {
+            return;
+        }
+        let (command, format) = (native::PEXPIREAT.as_ptr(), c"sl".as_ptr());
+        // SAFETY: the context and the name are live, and the format names each argument's type.
+        unsafe { api!(RedisModule_Replicate)(self.context, command, format, name.0, at as i64) };
+    }
+
     fn replicate_overwrite(&self, name: &Arg, head: &[u8]) {
+        if !self.must_replicate() {
+            return;
+        }
         // SAFETY: the context and the name are live, and the format names each argument's type.
         unsafe {
             api!(RedisModule_Replicate)(
@@ -158,6 +189,9 @@ impl Server {
     }
 
     fn replicate_deletion(&self, names: &[*mut RedisModuleString]) {
+        if !self.must_replicate() {
+            return;
+        }
         _ = native::DEL_OR_UNLINK.iter().any(|command| {
             let (format, len) = (c"v".as_ptr(), names.len());
             // SAFETY: the context and the names are live, and the format takes an array and its length.
@@ -209,25 +243,11 @@ impl OpenKey<'_> {
         }
         // SAFETY: the handle is open for writing.
         unsafe { api!(RedisModule_SetAbsExpire)(self.handle.0, expires_at as i64) };
-        let context = self.server.context;
-        let pxat = PXAT.lock().expect("set on load").raw();
-        let name = self.name.0;
+        let (server, name) = (self.server, self.name);
         let string = self.bytes_mut();
         string[..head.len()].copy_from_slice(head);
         string[head.len()..].copy_from_slice(body);
-        // SAFETY: the context and the strings are live, and the format names each argument's type.
-        unsafe {
-            api!(RedisModule_Replicate)(
-                context,
-                native::SET.as_ptr(),
-                c"sbsl".as_ptr(),
-                name,
-                string.as_ptr(),
-                string.len(),
-                pxat,
-                expires_at as i64,
-            );
-        }
+        server.replicate_set(name, string, expires_at);
         self.changed(raw::REDISMODULE_NOTIFY_STRING, c"set");
     }
 
@@ -277,17 +297,9 @@ impl OpenKey<'_> {
 
     /// The value stays the same, so this neither aborts `WATCH` nor disturbs client tracking.
     pub fn expire_at(&self, at: u64) {
-        // SAFETY: the handle is open for writing, and the format names each argument's type.
-        unsafe {
-            api!(RedisModule_SetAbsExpire)(self.handle.0, at as i64);
-            api!(RedisModule_Replicate)(
-                self.server.context,
-                native::PEXPIREAT.as_ptr(),
-                c"sl".as_ptr(),
-                self.name.0,
-                at as i64,
-            );
-        }
+        // SAFETY: the handle is open for writing.
+        unsafe { api!(RedisModule_SetAbsExpire)(self.handle.0, at as i64) };
+        self.server.replicate_expiry(self.name, at);
     }
 
     pub fn delete(self) {

@@ -187,6 +187,7 @@ fn set_up<M: Module>(server: &Server, args: i32) -> Result<(), String> {
         subscribe(raw::REDISMODULE_EVENT_REPL_ASYNC_LOAD);
         subscribe(raw::REDISMODULE_EVENT_FLUSHDB);
         subscribe(raw::REDISMODULE_EVENT_PERSISTENCE);
+        subscribe(raw::REDISMODULE_EVENT_FORK_CHILD);
         subscribe(raw::REDISMODULE_EVENT_SHUTDOWN);
         api!(RedisModule_RegisterInfoFunc)(server.context, Some(on_info::<M>));
         if server.flags().is_cluster() {

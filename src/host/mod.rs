@@ -28,6 +28,7 @@ mod native;
 mod reply;
 mod scan;
 mod server;
+mod stream;
 mod strings;
 
 use std::cell::{RefCell, RefMut};

@@ -9,12 +9,13 @@ use std::{
 
 use redis_module::raw::{self, RedisModuleCtx, RedisModuleUser};
 
-use super::{Arg, OK, Owned, native};
+use super::{Arg, OK, Owned, native, stream::Owed};
 
 pub struct Server {
     pub(super) context: *mut RedisModuleCtx,
     /// Set once a command has begun its reply or blocked, so that a panic adds no second reply.
     pub(super) answered: Cell<bool>,
+    pub(super) owed: Cell<Owed>,
 }
 
 /// The state of the server.
@@ -28,6 +29,10 @@ impl Flags {
 
     pub fn is_cluster(self) -> bool {
         self.0 & raw::REDISMODULE_CTX_FLAGS_CLUSTER != 0
+    }
+
+    pub(super) fn has_aof(self) -> bool {
+        self.0 & raw::REDISMODULE_CTX_FLAGS_AOF != 0
     }
 
     /// A server that evicts is often a little over its limit, and can always evict what we write.
@@ -51,6 +56,7 @@ impl Server {
         Self {
             context,
             answered: Cell::new(false),
+            owed: Cell::new(Owed::Effects),
         }
     }
 

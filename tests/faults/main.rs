@@ -16,6 +16,7 @@ mod format;
 mod history;
 mod hostile;
 mod inbox;
+mod late_copies;
 mod memory;
 mod purges;
 mod relay;
