@@ -137,18 +137,34 @@ impl Keyspace for AnyKey<'_> {
     }
 
     fn apply(&mut self, key: Key, effect: Effect) {
-        // In a cluster, one command may name the keys of only one slot.
-        let is_batched = effect == Effect::Delete && self.cluster.is_none();
-        if effect != Effect::None && !(is_batched && self.deleted.0 == key.db) {
+        if effect != Effect::None {
+            self.update(key, &mut |_, _| effect);
+        }
+    }
+
+    fn update(&mut self, key: Key, decide: &mut dyn FnMut(Found, &[Tag]) -> Effect) {
+        if self.deleted.0 != key.db {
             self.replicate_deletions();
+            self.deleted.0 = key.db;
         }
         self.server.select(key.db);
         let name = Owned::new(key.name);
-        if !is_batched {
-            apply_to(self.server, &name, effect, self.eviction);
-        } else if self.server.delete_unreplicated(&name) {
-            self.deleted.0 = key.db;
-            self.deleted.1.push(name);
+        let open = self.server.open_quietly(&name);
+        let stored = open.read();
+        match decide(decode(stored).0, tags(stored)) {
+            Effect::None => {}
+            Effect::Delete if !matches!(stored, Ok(Some(_))) => {}
+            // In a cluster, one command may name the keys of only one slot.
+            Effect::Delete if self.cluster.is_some() => open.delete(),
+            Effect::Delete => {
+                open.delete_unreplicated();
+                self.deleted.1.push(name);
+            }
+            effect => {
+                drop(open);
+                self.replicate_deletions();
+                apply_to(self.server, &name, effect, self.eviction);
+            }
         }
     }
 }

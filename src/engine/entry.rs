@@ -260,6 +260,15 @@ pub trait Keyspace {
     /// False during a write pause.
     fn may_write(&self) -> bool;
     fn apply(&mut self, key: Key, effect: Effect);
+
+    /// Reads a key and applies what `decide` makes of it, which a server can do in one lookup.
+    fn update(&mut self, key: Key, decide: &mut dyn FnMut(Found, &[Tag]) -> Effect) {
+        let mut effect = Effect::None;
+        self.read(key, &mut |found, tags| effect = decide(found, tags));
+        if effect != Effect::None {
+            self.apply(key, effect);
+        }
+    }
 }
 
 #[cfg(test)]

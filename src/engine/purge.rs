@@ -232,16 +232,14 @@ impl Engine {
     }
 
     pub fn sweep_key(&mut self, key: Key, keys: &mut dyn Keyspace, now: Now) {
-        let mut covered = None;
-        keys.read(key, &mut |found, tags| {
-            if let Found::Entry(header) = found {
-                covered = (self.purges.cover(key, &header, tags)).map(|cover| (header, cover));
+        keys.update(key, &mut |found, tags| {
+            if let Found::Entry(header) = found
+                && let Some((cover, is_by_tag)) = self.purges.cover(key, &header, tags)
+            {
+                return self.enforce(key, header, (cover.stamp, cover.is_soft), is_by_tag, now);
             }
+            Effect::None
         });
-        if let Some((header, (cover, is_by_tag))) = covered {
-            let effect = self.enforce(key, header, (cover.stamp, cover.is_soft), is_by_tag, now);
-            keys.apply(key, effect);
-        }
     }
 
     /// Ends some of the purges that a finished scan has swept. False if there are more.
@@ -297,20 +295,20 @@ impl Engine {
         keys: &mut dyn Keyspace,
         now: Now,
     ) -> bool {
-        let mut carrier = Found::Missing;
+        let mut is_carried = false;
         if keys.serves(key) {
-            keys.read(key, &mut |found, tags| {
-                carrier = if tags.contains(tag) { found } else { carrier };
+            keys.update(key, &mut |found, tags| {
+                let effect = match found {
+                    Found::Entry(header) if tags.contains(tag) && stamp.covers(&header) => {
+                        self.enforce(key, header, (stamp, purge.is_soft), true, now)
+                    }
+                    _ => Effect::None,
+                };
+                is_carried = tags.contains(tag) && effect != Effect::Delete;
+                effect
             });
         }
-        match carrier {
-            Found::Entry(header) if stamp.covers(&header) => {
-                let effect = self.enforce(key, header, (stamp, purge.is_soft), true, now);
-                keys.apply(key, effect);
-                effect != Effect::Delete
-            }
-            found => found != Found::Missing,
-        }
+        is_carried
     }
 
     /// Makes a covered entry what readers have been seeing it as.

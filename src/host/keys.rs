@@ -103,6 +103,15 @@ impl Server {
         }
     }
 
+    /// As `open`, without counting as a use of the key.
+    pub fn open_quietly<'a>(&'a mut self, name: &'a Arg) -> OpenKey<'a> {
+        OpenKey {
+            handle: Handle::open(self, name, READ | WRITE | QUIET),
+            server: self,
+            name,
+        }
+    }
+
     /// Deletes the keys, and says how many existed. It stops at one that is not a string.
     ///
     /// Missing keys are replicated too: a replica may still hold them, and `WAIT` covers only what
@@ -112,7 +121,7 @@ impl Server {
         let outcome = names.iter().try_for_each(|name| {
             let key = self.open(name);
             if key.exists()? {
-                key.delete_here();
+                key.delete_unreplicated();
                 existed += 1;
             }
             gone.push(name.0);
@@ -122,15 +131,6 @@ impl Server {
             self.replicate_deletion(&gone);
         }
         outcome.map(|()| existed)
-    }
-
-    /// Deletes a key if it is a string, and says so. The caller must then `replicate_deletions`.
-    pub fn delete_unreplicated(&mut self, name: &Arg) -> bool {
-        let key = self.open(name);
-        matches!(key.exists(), Ok(true)) && {
-            key.delete_here();
-            true
-        }
     }
 
     pub fn replicate_deletions(&self, names: &[Owned]) {
@@ -305,13 +305,13 @@ impl OpenKey<'_> {
     pub fn delete(self) {
         let (server, name) = (self.server, self.name.0);
         if !matches!(self.exists(), Ok(false)) {
-            self.delete_here();
+            self.delete_unreplicated();
             server.replicate_deletion(&[name]);
         }
     }
 
-    /// The caller replicates it.
-    fn delete_here(self) {
+    /// The caller must then `replicate_deletions`.
+    pub fn delete_unreplicated(self) {
         // SAFETY: the handle is open for writing.
         unsafe { api!(RedisModule_DeleteKey)(self.handle.0) };
         self.changed(raw::REDISMODULE_NOTIFY_GENERIC, c"del");
