@@ -2,7 +2,8 @@
 //!
 //! Shorter lives would need no names, but the server frees expired keys too late under a flood,
 //! and a count alone goes wrong when markers are deleted unseen. A marker that has gone that way
-//! stays on this list, and only makes older ones leave early.
+//! stays on this list, and only makes older ones leave early. One that came from a file or a
+//! primary is not listed, and expires as usual.
 
 use std::collections::{BTreeMap, BTreeSet};
 

@@ -39,7 +39,7 @@ pub enum Probe {
     Nested,
 }
 
-/// How a lease ended.
+/// How a lease ended. A NULL fill is a success; a release or a disconnect has no outcome.
 pub struct Outcome {
     pub failed: bool,
     pub key: u64,
