@@ -114,7 +114,10 @@ export class Guard {
     return rows;
   }
 
-  /** Caches a function under `name` and its arguments, as in `product:7`. Arguments that differ never share a key. */
+  /**
+   * Caches a function under `name` and its arguments, as in `product:7`. Arguments that differ never share a key. An
+   * object's fields in another order make another key, which `invalidate` covers too.
+   */
   cached<Args extends unknown[], T>(
     name: string,
     loader: (...args: Args) => Soon<Row<T>>,

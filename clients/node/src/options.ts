@@ -38,7 +38,7 @@ export interface GuardOptions extends Omit<ReadOptions, "signal"> {
   pendingKeys?: number;
   /** For metrics. */
   onEvent?: (event: GuardEvent) => void;
-  /** Gets the errors that reach no caller. By default they are process warnings. */
+  /** Gets the errors that reach no caller. By default they are process warnings. Repeats in 10 s are dropped. */
   onError?: (error: Error) => void;
 }
 

@@ -27,6 +27,10 @@ pub trait Codec<T>: Clone + Send + Sync + 'static {
 }
 
 /// Any serde type, as JSON. The default.
+///
+/// A value is read back before it is stored, and is not cached if it differs. Only what it shows to
+/// serde is compared, and not the order of its maps, sets and lists. Inside another value, untagged
+/// variants that serialize alike, as `Name(String)` and `Email(String)` do, cannot be told apart.
 #[derive(Clone, Copy, Debug)]
 pub struct Json;
 

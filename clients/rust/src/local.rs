@@ -23,7 +23,9 @@ const OVERHEAD: usize = 256;
 
 /// Settings of the local tier, which keeps copies of hits in this process.
 ///
-/// A copy lags another process's invalidation by the time that the server's notice takes.
+/// A copy lags another process's invalidation by the time that the server's notice takes. The
+/// client finds out about `SWAPDB` within half a second, and about a hung server within that plus
+/// its timeout. Its own purges drop all its copies, and reads inside a loader skip them.
 #[derive(Clone, Copy, Debug)]
 pub struct LocalTier {
     max_bytes: u64,

@@ -53,7 +53,9 @@ class Settings:
             timeout: how long Redis may be silent before it counts as down.
             outage_loads: loads at once in this process while Redis is down.
             pending_keys: failed invalidations to keep, before their prefixes are purged instead.
-            types: classes that entries may hold, besides those that the loaders name.
+            types: further classes that entries may hold. Already allowed are those in a loader's
+                return annotation (or, if it has none, named in its code), with their fields'
+                classes and subclasses, and those that this process has stored.
             on_event: called with each `Event`, for metrics.
             options: the defaults of every call.
         """

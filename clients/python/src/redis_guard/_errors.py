@@ -21,7 +21,10 @@ class GuardError(Exception):
 
 
 class Unavailable(GuardError):
-    """No value, and the caller must not go to the origin: degrade, or answer 503."""
+    """No value, and the caller must not go to the origin: degrade, or answer 503.
+
+    Its `reason` is `loading`, `failed`, `limit`, `breaker` or `outage`.
+    """
 
     def __init__(self, reason: str) -> None:
         super().__init__(reason)

@@ -30,7 +30,11 @@ class Tagged(Generic[T_co]):
 
 
 class Event(NamedTuple):
-    """What `on_event` is told. `seconds` is the time of a `load` or a `load_error`."""
+    """What `on_event` is told. `seconds` is the time of a `load` or a `load_error`.
+
+    The other kinds are `hit`, `stale`, `null`, `wait`, `unavailable`, `outage`, `fill_error`,
+    `uncacheable` and `undecodable`. Problems also go to the `redis_guard` logger.
+    """
 
     kind: str
     key: str
@@ -39,7 +43,23 @@ class Event(NamedTuple):
 
 
 class Options(TypedDict, total=False):
-    """What a call may set, and a Guard may set for all its calls."""
+    """What a call may set, and a Guard may set for all its calls.
+
+    A duration is seconds or a timedelta. The first four default to the server's policy.
+
+    Attributes:
+        ttl: how long a value is fresh. One under a minute is also the default of `null_ttl`.
+        stale: how much longer a value is served while one caller refreshes it.
+        null_ttl: how long "no such row" is remembered.
+        hold: how long a lease outlives its last renewal. At least 1 s.
+        lag: how old the loader's view may be, as on a database replica. Default 0.
+        wait: how long to wait for another's load. Default 15 s.
+        load_timeout: how long a lease is renewed. The loader is not interrupted. Default 30 s.
+        tags: added to those of a `Tagged` value.
+        answers: exceptions after which the next caller loads. Any other fails the waiters.
+        background: whether a refresh runs after the call returns. By default it does only for a
+            `cached` function whose arguments are all scalars.
+    """
 
     ttl: Duration | None
     stale: Duration | None

@@ -37,6 +37,9 @@ class Guard(Settings):
         """Caches a function under a template such as `"product:{id}"`.
 
         Each parameter must be in `key` or in `ignore`. `tags` are templates too.
+
+        In a key, an argument's `%`, `:` and the separator that follows it are percent-encoded,
+        and one over 1,000 characters is hashed. Tags stay as they are.
         """
         return decorator(self, key, ignore, options)
 

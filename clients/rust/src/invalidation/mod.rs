@@ -1,7 +1,8 @@
 //! Sends invalidations and purges, and sees that they last.
 //!
 //! Those that fail are *owed* to their primary, and retried. Those that succeed are remembered for
-//! a minute, and sent again if that primary's term ends: a failover may have lost them.
+//! a minute, and sent again if that primary's term ends: a failover may have lost them. A Cluster's
+//! primary that is cut off from its peers, but not from us, may be noticed only at `CLUSTERDOWN`.
 
 mod backlog;
 

@@ -10,6 +10,9 @@ import java.lang.annotation.Target;
 /**
  * Invalidates entries by their {@link CacheTags tags} or by the start of their ids, once the method has ended and
  * its transaction has committed. A method that throws or is cancelled may have written, so it purges too.
+ *
+ * <p>It follows the method's evictions, and covers the arguments both as they were and as the method left them, as with
+ * a generated id. If an expression throws, the rest are purged, and the caller gets a {@link GuardException}.
  */
 @Documented
 @Retention(RetentionPolicy.RUNTIME)

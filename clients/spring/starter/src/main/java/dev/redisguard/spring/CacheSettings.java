@@ -5,7 +5,8 @@ import org.springframework.boot.convert.DurationStyle;
 import org.springframework.util.Assert;
 
 /**
- * The settings of one cache. From ttl to backoff, what is unset is left to the server's policy.
+ * The settings of one cache. From ttl to backoff, what is unset is left to the server's policy. In a
+ * .properties file, escape a colon in the cache's name with a backslash.
  *
  * @param enabled Whether Guard takes the cache over. Default true, but false in the application's own manager.
  * @param codec How values are stored: graph, json, serializer, or the name of a GuardCodec or RedisSerializer bean.

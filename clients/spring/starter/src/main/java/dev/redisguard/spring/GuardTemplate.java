@@ -149,7 +149,7 @@ public final class GuardTemplate {
         caches.cache(cache).purge(leadingArguments, true);
     }
 
-    /** Invalidates every entry, and every load in flight. */
+    /** Invalidates every entry, and every load in flight. The cache's gate is open until it is rebuilt. */
     public void clear(String cache) {
         caches.cache(cache).clear();
     }
