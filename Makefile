@@ -67,7 +67,8 @@ conformance: module ## Run the conformance suite on the Rust client; ARGS="outag
 	cargo build --locked --package guard-conformance --bins --examples
 	$(with_server) target/debug/guard-conformance $(ARGS) -- target/debug/examples/rust-adapter
 
-test-upgrade: module ## Upgrade from release 0.1.0 under load, and roll back
+test-upgrade: module ## Replay the transcripts of release 0.1.0, upgrade from it under load, and roll back
+	$(with_server) scripts/test-old-transcripts
 	$(with_server) old=$$(scripts/old-module) && \
 		GUARD_OLD_MODULE=$$old cargo test --locked --test faults upgrade:: -- --ignored
 

@@ -3,11 +3,13 @@
 //! A line that starts with `A> ` or `B> ` is typed at that terminal, and the lines under it are
 //! what it prints. A command with nothing under it blocks, and its reply follows a later `B> …`.
 //! Tokens, nodes and build ids stand for the real ones. Retry hints and redis-cli's timings may differ.
+//! `GUARD_TRANSCRIPTS` names another checkout to take them from, such as that of an old release.
 
 use std::collections::HashMap;
+use std::env;
 use std::fs;
 use std::io::{BufRead, BufReader, Write};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Stdio};
 use std::sync::mpsc::{self, Receiver};
 use std::thread;
@@ -112,13 +114,14 @@ fn replay(name: &str, transcript: &str) -> usize {
     prompt.find_iter(transcript).count()
 }
 
-fn in_repository(path: &str) -> std::path::PathBuf {
-    Path::new(env!("CARGO_MANIFEST_DIR")).join(path)
+fn in_checkout(path: &str) -> PathBuf {
+    let root = env::var_os("GUARD_TRANSCRIPTS").filter(|root| !root.is_empty());
+    Path::new(&root.unwrap_or_else(|| env!("CARGO_MANIFEST_DIR").into())).join(path)
 }
 
 #[test]
 fn the_readme_shows_what_really_happens() {
-    let readme = fs::read_to_string(in_repository("README.md")).expect("read the README");
+    let readme = fs::read_to_string(in_checkout("README.md")).expect("read the README");
     let transcript: String = pattern(r"(?s)```console\n([AB]> .*?)```")
         .captures_iter(&readme)
         .map(|block| block[1].to_owned())
@@ -131,7 +134,7 @@ fn the_readme_shows_what_really_happens() {
 
 #[test]
 fn the_scripts_print_what_they_expect() {
-    let scripts: Vec<_> = fs::read_dir(in_repository("tests/cli"))
+    let scripts: Vec<_> = fs::read_dir(in_checkout("tests/cli"))
         .expect("list the scripts")
         .collect();
     assert!(!scripts.is_empty());
