@@ -55,7 +55,7 @@ test-servers: module ## Run the integration tests on every supported server
 	scripts/test-servers $(ARGS)
 
 test-clients: module ## Run the clients' tests, on real PostgreSQL and MySQL
-	cargo build --locked --package guard-conformance
+	cargo build --locked --package guard-conformance --package guardctl
 	$(with_server) scripts/with-databases cargo test --locked --workspace --test databases --test follow -- --ignored
 	$(with_server) $(MAKE) -C clients/node test
 	$(with_server) $(MAKE) -C clients/shell test
