@@ -70,7 +70,8 @@ conformance: module ## Run the conformance suite on the Rust client; ARGS="outag
 test-upgrade: module ## Replay the transcripts of release 0.1.0, upgrade from it under load, and roll back
 	$(with_server) scripts/test-old-transcripts
 	$(with_server) old=$$(scripts/old-module) && \
-		GUARD_OLD_MODULE=$$old cargo test --locked --test faults upgrade:: -- --ignored
+		GUARD_OLD_MODULE=$$old cargo test --locked --workspace --test faults --test cli \
+		-- --ignored upgrade:: first_release
 
 test-valgrind: module ## Run the integration tests under valgrind
 	scripts/test-valgrind

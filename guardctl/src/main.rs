@@ -96,8 +96,6 @@ fn main() -> ExitCode {
         }
         Err(help) => help.exit(),
     };
-    // The drivers link two providers between them, and rustls will not choose.
-    let _ = rustls::crypto::aws_lc_rs::default_provider().install_default();
     let output = Output { json: cli.json };
     let runtime = tokio::runtime::Builder::new_current_thread()
         .enable_all()

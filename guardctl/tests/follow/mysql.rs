@@ -146,8 +146,7 @@ fn a_follower_goes_on_after_a_transaction_with_a_tag() {
     let mut scene = Scene::alone(MySql, USERS);
     let follower = scene.follow(BY_ID);
     // Only 8.3 and later run the comment.
-    let tagged =
-        "DO 0; /*!80300 SET gtid_next = 'AUTOMATIC:batch' */; INSERT INTO users (id) VALUES (1)";
+    let tagged = "SET @unused = 0 /*!80300 , gtid_next = 'AUTOMATIC:batch' */; INSERT INTO users (id) VALUES (1)";
     scene.invalidates(tagged, "user:1", "user:2");
     drop(follower);
     let _follower = scene.follow(BY_ID);

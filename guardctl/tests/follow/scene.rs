@@ -88,7 +88,10 @@ impl Scene {
             std::process::id(),
             COUNT.fetch_add(1, Ordering::Relaxed)
         );
-        Database::open(&kind.url()).run(&format!("CREATE DATABASE {name}"));
+        Database::open(&kind.url()).run(&format!(
+            "CREATE DATABASE {name} {}",
+            kind.pick("", "CHARSET utf8mb4")
+        ));
         let mut database =
             Database::open(&format!("{}{name}", kind.url().trim_end_matches("guard")));
         database.run(&format!(

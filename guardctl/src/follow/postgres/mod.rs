@@ -7,6 +7,7 @@ mod replication;
 mod setup;
 mod snapshot;
 mod teardown;
+mod wire;
 
 use sqlx::PgConnection;
 

@@ -59,7 +59,7 @@ impl<'a> Reader<'a> {
         let query = sqlx::query_as(START).bind(&origin.name);
         let (oldest, end, run): (String, String, String) =
             timely(query.fetch_one(&mut origin.sql)).await?;
-        let (oldest, end, server) = (parse_lsn(&oldest)?, parse_lsn(&end)?, identity + &run);
+        let (oldest, end, server) = (parse_lsn(&oldest)?, parse_lsn(&end)?, (identity, run));
         let catalog = origin.catalog().await?;
         let shape = shape(origin::digest((&origin.job.rules, server)), &catalog);
 
@@ -79,7 +79,7 @@ impl<'a> Reader<'a> {
             oldest
         });
         Ok(Self {
-            replication: replication.start(origin.name.clone(), position).await?,
+            replication: replication.start(&origin.name, position).await?,
             origin,
             catalog,
             shape,
