@@ -3,6 +3,7 @@ package main
 import (
 	"context"
 	"errors"
+	"os"
 	"time"
 
 	"github.com/redis/go-redis/v9"
@@ -14,7 +15,8 @@ type guarded struct{ guard *guard.Guard }
 
 func newGuarded(address string) guarded {
 	config := guard.Config{Defaults: []guard.Option{guard.Jitter(0)}}
-	return guarded{must(guard.New(redis.NewClient(&redis.Options{Addr: address}), config))}
+	options := &redis.UniversalOptions{Addrs: []string{address}, MasterName: os.Getenv("BENCH_SENTINEL")}
+	return guarded{must(guard.New(redis.NewUniversalClient(options), config))}
 }
 
 func (g guarded) read(key string, ttl time.Duration, load func() (string, error)) (string, error) {

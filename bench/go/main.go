@@ -99,16 +99,21 @@ func readBatch(cache batcher, origin *origin, first, size, ids int64) {
 }
 
 func plan(words []string) (*origin, []call) {
-	source := clock
-	if words[2] == "sql" {
-		source = sql
+	origin, duration := newOrigin(words[0], words[1], nil), micros(words[3])
+	switch words[2] {
+	case "sql":
+		origin.source, origin.isSQL = sql(duration), true
+	case "bulky":
+		origin.source = clock(duration, 1_000_000)
+	default:
+		origin.source = clock(duration, 0)
 	}
 	var calls []call
 	for _, word := range words[5:] {
 		fields := strings.Split(word, ":")
 		calls = append(calls, call{micros(fields[0]), fields[1] == "w", number(fields[2])})
 	}
-	return newOrigin(words[0], words[1], source(micros(words[3]))), calls
+	return origin, calls
 }
 
 func replay(cache cache, origin *origin, calls []call, start time.Time) {
@@ -126,6 +131,7 @@ func replay(cache cache, origin *origin, calls []call, start time.Time) {
 			if err != nil {
 				value = "-1"
 			}
+			value, _, _ = strings.Cut(value, " ")
 			outcomes[n] = fmt.Sprintf("%d:%d:%s", began, time.Now().UnixMicro(), value)
 		})
 	}

@@ -18,6 +18,7 @@ type origin struct {
 	prefix string
 	ttl    time.Duration
 	source source
+	isSQL  bool
 	loads  atomic.Int64
 }
 
@@ -47,6 +48,9 @@ func (o *origin) load(id int64) (string, error) {
 }
 
 func (o *origin) write(cache cache, id int64) (string, error) {
+	if !o.isSQL {
+		return "0", cache.invalidate(o.key(id))
+	}
 	version, err := query("UPDATE bench_rows SET version = version + 1 WHERE id = $1 RETURNING version", id)
 	if err != nil {
 		return "", err
@@ -58,11 +62,11 @@ func filler(bytes int) source {
 	return func(int64) (string, error) { return strings.Repeat("v", bytes), nil }
 }
 
-func clock(duration time.Duration) source {
+func clock(duration time.Duration, padding int) source {
 	return func(int64) (string, error) {
 		fmt.Println("loading")
 		time.Sleep(duration)
-		return strconv.FormatInt(time.Now().UnixMicro(), 10), nil
+		return fmt.Sprintf("%-*d", padding, time.Now().UnixMicro()), nil
 	}
 }
 

@@ -5,11 +5,16 @@ import { redisDriver } from "bentocache/drivers/redis";
 import { createCache } from "cache-manager";
 import { Redis } from "ioredis";
 import Keyv from "keyv";
-import { createClient } from "redis";
+import { createClient, createSentinel } from "redis";
 import { Guard } from "redis-guard";
 
 const host = "127.0.0.1";
-const nodeRedis = (port) => createClient({ socket: { host, port } }).connect();
+const name = process.env.BENCH_SENTINEL;
+const ioredis = (port) => new Redis(name ? { name, sentinels: [{ host, port }] } : { host, port });
+const nodeRedis = (port) =>
+  (name ? createSentinel({ name, sentinelRootNodes: [{ host, port }] }) : createClient({ socket: { host, port } }))
+    .on("error", () => {})
+    .connect();
 
 function guarded(client) {
   const guard = new Guard(client);
@@ -47,9 +52,9 @@ function plain(client) {
 }
 
 export const contenders = {
-  "guard-ioredis": (port) => guarded(new Redis(port, host)),
+  "guard-ioredis": (port) => guarded(ioredis(port).on("error", () => {})),
   "guard-node-redis": async (port) => guarded(await nodeRedis(port)),
-  "plain-ioredis": (port) => plain(new Redis(port, host)),
+  "plain-ioredis": (port) => plain(ioredis(port)),
   "plain-node-redis": async (port) => plain(await nodeRedis(port)),
   bentocache(port) {
     const stores = { redis: bentostore().useL2Layer(redisDriver({ connection: { host, port } })) };

@@ -14,7 +14,9 @@ async function query(text, ...values) {
   return (await pool.query(text, values)).rows[0].version;
 }
 
-function originOf(kind, name, source) {
+const update = (id) => query("UPDATE bench_rows SET version = version + 1 WHERE id = $1 RETURNING version", id);
+
+function originOf(kind, name, source, change) {
   const ttl = kind === "brief" ? 2000 : 600_000;
   const keyOf = (id) => `${kind}::${name}:${String(id).padStart(10, "0")}`;
   const load = (id) => (origin.loads++, source(id));
@@ -23,7 +25,7 @@ function originOf(kind, name, source) {
     read: (id) => cache.read(keyOf(id), ttl, () => load(id)),
     readMany: (ids) => cache.readMany(ids, keyOf, ttl, load),
     async write(id) {
-      const version = await query("UPDATE bench_rows SET version = version + 1 WHERE id = $1 RETURNING version", id);
+      const version = await change(id);
       await cache.invalidate(keyOf(id));
       return version;
     },
@@ -53,9 +55,10 @@ function plan(kind, name, source, time, _threads, ...calls) {
   const clock = async () => {
     console.log("loading");
     await sleep(time / 1000);
-    return String(now());
+    return String(now()).padEnd(source === "bulky" ? 1_000_000 : 0);
   };
-  return { origin: originOf(kind, name, source === "sql" ? sql : clock), calls: calls.map((call) => call.split(":")) };
+  const origin = source === "sql" ? originOf(kind, name, sql, update) : originOf(kind, name, clock, () => "0");
+  return { origin, calls: calls.map((call) => call.split(":")) };
 }
 
 async function replay({ origin, calls }, start) {
@@ -64,8 +67,8 @@ async function replay({ origin, calls }, start) {
     const early = start + Number(due) - now();
     if (early > 0) await sleep(early / 1000);
     const began = now();
-    const end = (value) => [began, now(), value];
-    outcomes.push((kind === "w" ? origin.write(id) : origin.read(id)).then(end, () => end(-1)));
+    const end = (value) => [began, now(), Number(value.slice(0, 20))];
+    outcomes.push((kind === "w" ? origin.write(id) : origin.read(id)).then(end, () => end("-1")));
   }
   const ended = await Promise.all(outcomes);
   console.log(`done ${origin.loads} ${ended.map((outcome) => outcome.join(":")).join(" ")}`);

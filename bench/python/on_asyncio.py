@@ -11,10 +11,14 @@ import cashews
 import redis.asyncio
 import redis_guard.asyncio
 
-from protocol import HOST, LOCK_SECONDS, Spin, now, say_loading
+from protocol import HOST, LOCK_SECONDS, SENTINEL_SERVICE, Spin, now, say_loading, unpadded
+
+UPDATE = "UPDATE bench_rows SET version = version + 1 WHERE id = $1 RETURNING version"
 
 
 def connect(port):
+    if SENTINEL_SERVICE:
+        return redis.asyncio.Sentinel([(HOST, port)]).master_for(SENTINEL_SERVICE)
     pool = redis.asyncio.BlockingConnectionPool(host=HOST, port=port)
     return redis.asyncio.Redis(connection_pool=pool)
 
@@ -103,12 +107,12 @@ class Worker:
             next(origin.loads)
             if origin.source == "filler":
                 return origin.filler
-            if origin.source == "sql":
+            if origin.is_sql:
                 select = "SELECT version FROM bench_rows, pg_sleep($2) WHERE id = $1"
                 return str(await self.database.fetchval(select, id, origin.seconds))
             say_loading()
             await asyncio.sleep(origin.seconds)
-            return str(now())
+            return origin.moment()
 
         self.cache.bind(origin, load)
 
@@ -137,22 +141,21 @@ class Worker:
             for call in calls:
                 if (pause := start + call.due - time.time()) > 0:
                     await asyncio.sleep(pause)
-                outcomes.append(asyncio.create_task(self.make(call, now())))
+                outcomes.append(asyncio.create_task(self.make(origin, call, now())))
             return await asyncio.gather(*outcomes)
 
         self.bind(origin)
-        if origin.source == "sql" and not self.database:
+        if origin.is_sql and not self.database:
             self.run(open_database())
         return lambda start: self.run(replay(start))
 
-    async def make(self, call, began):
+    async def make(self, origin, call, began):
         try:
             if call.write:
-                update = "UPDATE bench_rows SET version = version + 1 WHERE id = $1"
-                value = await self.database.fetchval(update + " RETURNING version", call.id)
+                value = await self.database.fetchval(UPDATE, call.id) if origin.is_sql else 0
                 await self.cache.invalidate(call.id)
             else:
-                value = await self.cache.read(call.id)
+                value = unpadded(await self.cache.read(call.id))
         except Exception:
             value = -1
         return f"{began}:{now()}:{value}"

@@ -12,10 +12,15 @@ import psycopg_pool
 import redis
 import redis_guard
 
-from protocol import HOST, LOCK_SECONDS, Spin, now, say_loading
+from protocol import HOST, LOCK_SECONDS, SENTINEL_SERVICE, Spin, now, say_loading, unpadded
+
+# More would only fight over the interpreter's lock. The other calls wait their turn.
+MOST_THREADS = 500
 
 
 def connect(port):
+    if SENTINEL_SERVICE:
+        return redis.Sentinel([(HOST, port)]).master_for(SENTINEL_SERVICE)
     return redis.Redis(connection_pool=redis.BlockingConnectionPool(host=HOST, port=port))
 
 
@@ -102,12 +107,12 @@ class Worker:
             next(origin.loads)
             if origin.source == "filler":
                 return origin.filler
-            if origin.source == "sql":
+            if origin.is_sql:
                 select = "SELECT version FROM bench_rows, pg_sleep(%s) WHERE id = %s"
                 return query(select, origin.seconds, id)
             say_loading()
             time.sleep(origin.seconds)
-            return str(now())
+            return origin.moment()
 
         self.cache.bind(origin, load)
 
@@ -131,24 +136,24 @@ class Worker:
             for call in calls:
                 if (pause := start + call.due - time.time()) > 0:
                     time.sleep(pause)
-                outcomes.append(pool.submit(self.make, call, now()))
+                outcomes.append(pool.submit(self.make, origin, call, now()))
             pool.shutdown()
             return [outcome.result() for outcome in outcomes]
 
         self.bind(origin)
-        if origin.source == "sql":
+        if origin.is_sql:
             database()
-        pool = started(threads)
+        pool = started(min(threads, MOST_THREADS))
         return replay
 
-    def make(self, call, began):
+    def make(self, origin, call, began):
         try:
             if call.write:
                 update = "UPDATE bench_rows SET version = version + 1 WHERE id = %s"
-                value = query(update + " RETURNING version", call.id)
+                value = query(update + " RETURNING version", call.id) if origin.is_sql else 0
                 self.cache.invalidate(call.id)
             else:
-                value = self.cache.read(call.id)
+                value = unpadded(self.cache.read(call.id))
         except Exception:
             value = -1
         return f"{began}:{now()}:{value}"

@@ -8,6 +8,8 @@ from typing import NamedTuple
 HOST = "127.0.0.1"
 # As long as the other peers' locks last.
 LOCK_SECONDS = 10
+SENTINEL_SERVICE = os.environ.get("BENCH_SENTINEL")
+BULKY_BYTES = 1_000_000
 
 
 def now():
@@ -16,6 +18,10 @@ def now():
 
 def say_loading():
     os.write(1, b"loading\n")
+
+
+def unpadded(value):
+    return value[:20].rstrip()
 
 
 class Call(NamedTuple):
@@ -34,12 +40,16 @@ class Origin:
         self.prefix = f"{cache}::{name}:"
         self.ttl = 2 if cache == "brief" else 600
         self.source = source
+        self.is_sql = source == "sql"
         self.filler = "v" * size
         self.seconds = seconds
         self.loads = itertools.count()
 
     def key(self, id):
         return f"{self.prefix}{id:010}"
+
+    def moment(self):
+        return str(now()).ljust(BULKY_BYTES if self.source == "bulky" else 0)
 
 
 class Spin:

@@ -1,4 +1,4 @@
-//! The worker for contenders written in Rust. `bench/go` and `bench/java` speak the same protocol.
+//! The worker for contenders written in Rust. Those in other languages speak the same protocol.
 //!
 //! A worker starts as `PROGRAM CONTENDER PORT`, prints `ready`, and obeys lines on its standard
 //! input until that ends. Keys are `CACHE::NAME:ID`, with ids of ten digits. The cache `steady`
@@ -15,8 +15,8 @@
 //! : Gets ready for calls that are each due `AT` after the start, and prints `ready`. `KIND` is
 //!   `r` to read, or `w` to update the row and invalidate. A load takes `TIME`. If `ORIGIN` is
 //!   `sql` it gives the row's version; if `clock`, it prints `loading` and gives the moment that it
-//!   ended, and an update changes nothing. `bulky`, which Go lacks, pads that moment to 1 MB. A
-//!   worker that needs a thread for each call has `THREADS` of them.
+//!   ended, and an update changes nothing. `bulky` pads that moment to 1 MB. A
+//!   worker that needs a thread for each call has `THREADS` of them, or in Python up to 500.
 //!
 //! `go MOMENT`
 //! : Makes the planned calls, and prints `done LOADS BEGAN:ENDED:VALUE…` in their order. `VALUE` is
