@@ -15,7 +15,7 @@ import (
 // values of ctx but not its deadline, so it must not use variables that the caller goes on to change.
 func GetOrLoad[V any](ctx context.Context, g *Guard, key string, load func(context.Context) (V, error), options ...Option) (V, error) {
 	wants := []want[V]{{key: g.config.Prefix + key}}
-	err := read(ctx, g, wants, options, func(ctx context.Context, _ []int) (map[int]V, error) {
+	err := read(ctx, g, wants, nil, options, func(ctx context.Context, _ []int) (map[int]V, error) {
 		value, err := load(ctx)
 		if errors.Is(err, sql.ErrNoRows) {
 			return nil, nil
@@ -32,16 +32,16 @@ func GetOrLoad[V any](ctx context.Context, g *Guard, key string, load func(conte
 // and leaves out those with no row. It is called again only for a refresh, or for ids whose lease
 // comes later.
 func GetOrLoadMany[ID comparable, V any](ctx context.Context, g *Guard, ids []ID, keyOf func(ID) string, load func(context.Context, []ID) (map[ID]V, error), options ...Option) (map[ID]V, error) {
-	wants, distinct, owners := make([]want[V], 0, len(ids)), make([]ID, 0, len(ids)), make(map[string]ID, len(ids))
+	wants, distinct, places := make([]want[V], 0, len(ids)), make([]ID, 0, len(ids)), make(map[string]int, len(ids))
 	for _, id := range ids {
 		key := g.config.Prefix + keyOf(id)
-		if owner, seen := owners[key]; !seen {
-			owners[key], wants, distinct = id, append(wants, want[V]{key: key}), append(distinct, id)
-		} else if owner != id {
+		if place, seen := places[key]; !seen {
+			places[key], wants, distinct = len(wants), append(wants, want[V]{key: key}), append(distinct, id)
+		} else if owner := distinct[place]; owner != id {
 			return nil, fmt.Errorf("guard: keyOf gives %q for both %v and %v", key, owner, id)
 		}
 	}
-	err := read(ctx, g, wants, options, func(ctx context.Context, places []int) (map[int]V, error) {
+	err := read(ctx, g, wants, places, options, func(ctx context.Context, places []int) (map[int]V, error) {
 		missing := make([]ID, len(places))
 		for i, place := range places {
 			missing[i] = distinct[place]

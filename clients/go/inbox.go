@@ -1,6 +1,7 @@
 package guard
 
 import (
+	"slices"
 	"strconv"
 	"sync"
 	"time"
@@ -56,6 +57,7 @@ func (r *request) answers(into []answer) []answer {
 		into = append(into, a)
 	case "guard.mget":
 		replies, _ := r.reply.([]any)
+		into = slices.Grow(into, len(replies))
 		for i, key := range r.args[2 : 2+r.args[1].(int)] {
 			a := answer{key: key.(string), err: r.err}
 			if i < len(replies) {

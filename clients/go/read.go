@@ -48,19 +48,13 @@ type call[V any] struct {
 	discards          []*request
 }
 
-func read[V any](ctx context.Context, g *Guard, wants []want[V], options []Option, load loader[V]) (err error) {
-	c := &call[V]{g: g, ctx: ctx, load: load, wants: wants, open: len(wants)}
+func read[V any](ctx context.Context, g *Guard, wants []want[V], places map[string]int, options []Option, load loader[V]) (err error) {
+	c := &call[V]{g: g, ctx: ctx, load: load, wants: wants, places: places, open: len(wants)}
 	if c.settings, err = g.defaults.with(options); err != nil {
 		return err
 	}
 	c.deadline, c.box = time.Now().Add(c.settings.wait), g.inbox.open()
 	defer c.end()
-	if len(wants) > 1 {
-		c.places = make(map[string]int, len(wants))
-		for place := range wants {
-			c.places[wants[place].key] = place
-		}
-	}
 	for answers, all := []answer(nil), true; c.open > 0; answers, all = c.await() {
 		if err := cmp.Or(ctx.Err(), g.closed()); err != nil {
 			g.release(c.claim(answers))
@@ -203,7 +197,7 @@ func (c *call[V]) accept(a answer) error {
 		c.g.release([]answer{a})
 		return nil
 	}
-	if c.g.isFault(a.err) {
+	if a.err != nil && c.g.isFault(a.err) {
 		return c.g.fault(a.err)
 	}
 	c.g.emit(Event{Kind: cmp.Or(a.status, "unguarded"), Key: a.key, Err: a.err})
