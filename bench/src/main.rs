@@ -1,4 +1,5 @@
-//! Measures Guard beside its baselines and peers. `docs/benchmarks.md` gives the method.
+//! Measures Guard beside its baselines and peers. `docs/benchmarks.md` gives the general method,
+//! and each section's module its own.
 //!
 //! A section is a function that fills a [`Report`], and panics if it cannot.
 
@@ -65,7 +66,7 @@ const SECTIONS: &[Section] = &[
     ("follow", follow::follow),
 ];
 
-/// Measures Guard, saves each section's results, and redraws docs/benchmarks.md from all of them.
+/// Measures Guard, saves each section's results, redraws docs/benchmarks.md, and lists the targets.
 #[derive(Parser)]
 struct Options {
     /// The sections to run; all of them by default
@@ -80,7 +81,7 @@ struct Options {
     /// Run only these contenders in the sections that use clients; implies --scratch
     #[arg(long, value_delimiter = ',', value_parser = PossibleValuesParser::new(Fleet::ids()))]
     only: Vec<String>,
-    /// Run nothing, and redraw from the saved results
+    /// Run nothing, redraw from the saved results, and list their targets
     #[arg(long, conflicts_with = "sections")]
     render: bool,
     #[arg(long, hide = true, num_args = 2, value_names = ["CONTENDER", "PORT"])]
@@ -130,9 +131,11 @@ fn main() -> Result<(), Box<dyn Error>> {
     }
     system::allow_many_files()?;
     let output = Output::new(scratch)?;
-    let render = || output.render(SECTIONS.iter().map(|section| section.0));
+    let saved = || output.load(SECTIONS.iter().map(|section| section.0));
     if options.render {
-        return Ok(render()?);
+        let reports = saved()?;
+        print!("{}", output::targets(&reports));
+        return Ok(output.render(&reports)?);
     }
 
     let size = if options.smoke {
@@ -150,7 +153,7 @@ fn main() -> Result<(), Box<dyn Error>> {
     let picked = |name: &str| {
         options.sections.is_empty() || options.sections.iter().any(|picked| picked == name)
     };
-    let mut failed = Vec::new();
+    let (mut done, mut failed, began) = (Vec::new(), Vec::new(), Instant::now());
     for &(name, run) in SECTIONS.iter().filter(|section| picked(section.0)) {
         println!("## {name}\n");
         let mut report = Report {
@@ -167,14 +170,20 @@ fn main() -> Result<(), Box<dyn Error>> {
         );
         if outcome.is_ok() {
             output.save(&report)?;
-            render()?;
+            output.render(&saved()?)?;
+            done.push(report);
         } else {
             failed.push(name);
             // Its workers may be in the middle of a scenario.
             bench.fleet.disband();
         }
     }
-    println!("The results are in {}", output.page().display());
+    println!("## Targets\n\n{}", output::targets(&done));
+    let (time, page) = (began.elapsed(), output.page());
+    println!(
+        "That took {time:.0?}. The results are in {}",
+        page.display()
+    );
     if failed.is_empty() {
         return Ok(());
     }

@@ -1,5 +1,6 @@
 //! Summaries of samples. NaN is a sample that is missing, and the summary of none.
 
+use std::thread;
 use std::time::Duration;
 
 /// By nearest rank.
@@ -31,12 +32,30 @@ pub fn most(samples: impl IntoIterator<Item = f64>) -> f64 {
 /// The median, and its range: the least and the most.
 pub fn spread(samples: impl IntoIterator<Item = f64>) -> [f64; 3] {
     let samples: Vec<_> = samples.into_iter().collect();
-    [50.0, 0.0, 100.0].map(|percent| percentile(samples.iter().copied(), percent))
+    let each = || samples.iter().copied();
+    [median(each()), least(each()), most(each())]
 }
 
-/// The median of the ratios within each round, so that a slow spell of the machine cancels out.
+/// The spread of the ratios within each round, so that a slow spell of the machine cancels out.
+pub fn paired_spread(over: &[f64], under: &[f64]) -> [f64; 3] {
+    spread(over.iter().zip(under).map(|(over, under)| over / under))
+}
+
 pub fn paired_ratio(over: &[f64], under: &[f64]) -> f64 {
-    median(over.iter().zip(under).map(|(over, under)| over / under))
+    paired_spread(over, under)[0]
+}
+
+/// Of several spreads, the one with the least median.
+pub fn lowest(spreads: impl IntoIterator<Item = [f64; 3]>) -> [f64; 3] {
+    let measured = spreads.into_iter().filter(|spread| !spread[0].is_nan());
+    measured
+        .min_by(|a, b| a[0].total_cmp(&b[0]))
+        .unwrap_or([f64::NAN; 3])
+}
+
+pub fn highest(spreads: impl IntoIterator<Item = [f64; 3]>) -> [f64; 3] {
+    let negated = |spread: [f64; 3]| spread.map(|figure| -figure);
+    negated(lowest(spreads.into_iter().map(negated)))
 }
 
 pub fn millis(duration: Duration) -> f64 {
@@ -57,6 +76,19 @@ pub fn interleave<C, S>(
         }
     }
     samples
+}
+
+/// Runs the contestants at the same time, for what is mostly waiting or is not timed.
+pub fn side_by_side<C: Send, S: Send>(
+    contestants: impl IntoIterator<Item = C>,
+    run: impl Fn(C) -> S + Sync,
+) -> Vec<S> {
+    thread::scope(|scope| {
+        let start = |contestant| scope.spawn(|| run(contestant));
+        let threads: Vec<_> = contestants.into_iter().map(start).collect();
+        let outcomes = threads.into_iter().map(|thread| thread.join());
+        outcomes.map(|outcome| outcome.expect("a run")).collect()
+    })
 }
 
 #[cfg(test)]

@@ -1,4 +1,7 @@
 //! A cold start under an origin budget.
+//!
+//! Readers load different keys from a stand-in origin that takes 5 ms and counts the queries inside
+//! it.
 
 use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
 use std::thread;

@@ -1,4 +1,6 @@
 //! Very many open flights and waiters.
+//!
+//! Each waiter waits on a flight of its own, so each takes over when the leases lapse.
 
 use std::time::{Duration, Instant};
 
@@ -8,9 +10,9 @@ use super::lease::ping;
 use crate::Bench;
 use crate::output::Report;
 use crate::raw::scheme::{Scheme, value};
-use crate::raw::trial::{Ids, Trial, compare};
+use crate::raw::trial::{Ids, Trial, compare_in};
 use crate::raw::wire::Pace;
-use crate::stats::{median, most};
+use crate::stats::{highest, median, most, spread};
 
 /// A server with open flights, the first of which have a waiter each.
 struct Crowd {
@@ -118,27 +120,26 @@ pub fn flights(bench: &mut Bench, report: &mut Report) {
         )
     };
     let mut ratios = Vec::new();
-    for (name, trials) in [
-        ("hit", schemes.each_ref().map(hit)),
-        ("miss and fill", schemes.each_ref().map(fill)),
-    ] {
-        let costs = compare(bench.size, trials);
-        report.row(
-            name,
-            [costs[0].ns(), costs[1].ns(), costs[0].over(&costs[1])],
-        );
-        ratios.push(costs[0].over(&costs[1]));
+    let trials: [(_, &dyn Fn(&Scheme) -> Trial); 2] = [("hit", &hit), ("miss and fill", &fill)];
+    for (name, trial) in trials {
+        let runs: Vec<_> = (bench.size.runs())
+            .map(|_| compare_in(bench.size.pick(3, 7), schemes.each_ref().map(trial)))
+            .collect();
+        let [many, few] = [0, 1].map(|side| median(runs.iter().map(|costs| costs[side].ns())));
+        let ratio = spread(runs.iter().map(|costs| costs[0].over(&costs[1])));
+        report.row(name, [many, few, ratio[0]]);
+        ratios.push(ratio);
     }
     report.at_most(
         "Cost with 100,000 flights and 10,000 waiters ÷ with ten",
-        most(ratios),
+        highest(ratios),
         1.5,
         "×",
     );
 
     let [crowd, _] = crowds;
     let mut pauses = vec![crowd.lapse()];
-    pauses.extend((0..bench.size.pick(0, 2)).map(|_| Crowd::gather(flights, waiters).lapse()));
+    pauses.extend((0..bench.size.pick(0, 4)).map(|_| Crowd::gather(flights, waiters).lapse()));
     let (quiet, lapsing): (Vec<_>, Vec<_>) = pauses.into_iter().unzip();
     report.table(["Slowest PING", "Median of the runs, ms", "Worst run, ms"]);
     report.row(
@@ -148,7 +149,7 @@ pub fn flights(bench: &mut Bench, report: &mut Report) {
     report.row("before", [median(quiet.clone()), most(quiet)]);
     report.at_most(
         "… longest pause when they lapse together",
-        median(lapsing),
+        spread(lapsing),
         10.0,
         " ms",
     );

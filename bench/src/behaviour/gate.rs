@@ -1,4 +1,6 @@
 //! The gate's size, build time and error rate.
+//!
+//! Each filter is asked about 100,000 absent ids, and its first and last 5,000 real ones.
 
 use std::ops::Range;
 use std::time::Instant;

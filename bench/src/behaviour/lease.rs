@@ -1,4 +1,7 @@
 //! One load for a herd, and how soon a waiter takes over.
+//!
+//! Ten readers wait, on an idle server. The time runs from the loss of the lease until a waiter has
+//! read its own.
 
 use std::sync::mpsc;
 use std::thread;

@@ -1,4 +1,6 @@
 //! A flood of absent ids with no gate.
+//!
+//! The ids all differ, and come as fast as the server takes them.
 
 use guard_testkit::Server;
 

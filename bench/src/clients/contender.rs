@@ -78,7 +78,7 @@ pub const ALL: &[Contender] = &[
     contender("dogpile", "dogpile.cache", Language::PythonThreads, Kind::Polls),
     contender("guard-asyncio", "Guard Python, asyncio", Language::PythonAsyncio, Kind::GuardClient),
     contender("redis-py-asyncio", "redis-py, asyncio", Language::PythonAsyncio, Kind::Unprotected),
-    contender("cashews", "cashews", Language::PythonAsyncio, Kind::Unprotected),
+    contender("cashews", "cashews", Language::PythonAsyncio, Kind::PerProcess),
     contender("cashews-locked", "cashews, locked", Language::PythonAsyncio, Kind::Polls),
     contender("guard-ioredis", "Guard on ioredis", Language::Node, Kind::GuardClient),
     contender("guard-node-redis", "Guard on node-redis", Language::Node, Kind::GuardClient),
@@ -103,6 +103,19 @@ impl Contender {
 
     pub fn has_local_tier(&self) -> bool {
         matches!(self.id, "guard-local" | "rueidisaside")
+    }
+
+    /// Its label on the page's first screen, which has room for one of Node's two drivers.
+    pub fn headline(&self) -> Option<&'static str> {
+        let is_shown = self.kind == Kind::GuardClient && self.id != "guard-node-redis";
+        is_shown.then_some(match self.language {
+            Language::Rust => "Rust",
+            Language::Go => "Go",
+            Language::Java => "Spring",
+            Language::PythonThreads => "Python, threads",
+            Language::PythonAsyncio => "Python, asyncio",
+            Language::Node => "Node",
+        })
     }
 
     /// The others take part only where a package has a target.

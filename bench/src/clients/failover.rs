@@ -1,4 +1,9 @@
 //! How long old values outlive a primary that died before it replicated their invalidations.
+//!
+//! Under three Sentinels, the replica is cut off, the client invalidates its cached keys, and the
+//! primary gets `SIGKILL`. The client then makes no calls. The time runs from when the first
+//! Sentinel names the successor until that has none of the old values. It is nearly all waiting, so
+//! the clients run side by side, each with its own servers.
 
 use std::thread::sleep;
 use std::time::{Duration, Instant};
@@ -9,7 +14,7 @@ use super::contender::{Contender, Kind};
 use super::process::{Call, Origin, Worker};
 use crate::Bench;
 use crate::output::Report;
-use crate::stats::{median, millis, spread};
+use crate::stats::{median, millis, side_by_side, spread};
 use crate::system::now_micros;
 
 /// A run that still has old values then counts as this long.
@@ -83,17 +88,17 @@ pub fn failover(bench: &mut Bench, report: &mut Report) {
         "Least",
         "Most",
     ]);
-    for team in bench
-        .fleet
-        .teams(|who| who.kind == Kind::GuardClient && !who.is_package())
-    {
-        let run = |_| lose_invalidations(team.contender, size.pick(100, 1_000));
+    let teams = bench.fleet.teams(|who| who.kind == Kind::GuardClient);
+    let all = side_by_side(teams.iter().map(|team| team.contender), |who| {
+        let run = |_| lose_invalidations(who, size.pick(100, 1_000));
         let runs: Option<Vec<_>> = size.runs().map(run).collect();
-        let (name, runs) = (team.contender.name, runs.unwrap_or_default());
+        (who.name, runs.unwrap_or_default())
+    });
+    for (name, runs) in all {
         let lost = median(runs.iter().map(|run| run.lost));
         let delay = spread(runs.iter().map(|run| run.ms));
         report.row(name, [lost].into_iter().chain(delay));
         let what = format!("Old values gone after a failover, {name}");
-        report.at_most(&what, delay[0], 2_000.0, " ms");
+        report.at_most(&what, delay, 2_000.0, " ms");
     }
 }

@@ -1,13 +1,17 @@
 //! Many readers of one cold key, in several processes.
+//!
+//! The time runs from the end of the load to each reader's answer. A contender that does not finish
+//! a round has no figure.
 
 use std::time::Duration;
 
 use super::contender::{Contender, Kind, Language};
 use super::process::{Call, Origin};
+use super::rounds::{Rounds, ranked};
 use super::team::{Team, fresh_name};
 use crate::Bench;
 use crate::output::{Report, Scale, show};
-use crate::stats::{interleave, least, median, millis, most, percentile, spread};
+use crate::stats::{interleave, median, millis, most, percentile};
 use crate::system::cpu_time;
 
 const PROCESSES: usize = 3;
@@ -62,19 +66,18 @@ pub fn herd(bench: &mut Bench, report: &mut Report) {
             stampede(team, READERS, 0);
         }
     }
-    let herds = size.pick(
-        vec![(10, 1), (READERS, 2)],
-        vec![(10, 5), (READERS, 9), (MULTITUDE, 5)],
-    );
+    let herds = size.pick(vec![(READERS, 1)], vec![(READERS, 9), (MULTITUDE, 5)]);
     for (readers, rounds) in herds {
         if readers > READERS {
+            // These two would open a connection for each reader.
+            teams.retain(|team| !matches!(team.contender.id, "guard-commands" | "memcached"));
             teams.retain(|team| team.contender.is_compiled());
         }
         let samples = interleave(&mut teams, rounds, |team, round| {
             stampede(team, readers, round)
         });
         report.table([
-            &format!("{readers} readers"),
+            &format!("{} readers", show(readers as f64)),
             "p99 from fill to answer, ms",
             "Least",
             "Most",
@@ -85,7 +88,11 @@ pub fn herd(bench: &mut Bench, report: &mut Report) {
         for (team, samples) in teams.iter().zip(&samples) {
             let all = |figure: fn(&Sample) -> f64| samples.iter().flatten().map(figure);
             let finished = samples.iter().all(Option::is_some);
-            let [p99, low, high] = spread(all(|sample| sample.p99_ms).filter(|_| finished));
+            let rounds = Rounds {
+                who: team.contender,
+                figures: all(|sample| sample.p99_ms).filter(|_| finished).collect(),
+            };
+            let [p99, low, high] = rounds.spread();
             report.row(
                 team.contender.name,
                 [
@@ -96,18 +103,19 @@ pub fn herd(bench: &mut Bench, report: &mut Report) {
                     median(all(|sample| sample.server_ms)),
                 ],
             );
-            p99s.push((team.contender, p99));
+            p99s.push(rounds);
             if readers == READERS && team.contender.is_package() {
                 let what = format!("Loads for 300 readers, {}", team.contender.name);
                 report.at_most(&what, most(all(|sample| sample.loads)), 1.0, "");
             }
         }
         if readers == READERS {
-            let bars = p99s.iter().map(|(contender, p99)| (contender.name, *p99));
+            let bars = p99s.iter().map(|p99| (p99.who.name, p99.spread()[0]));
             let title = "From fill to answer, p99 of 300 readers, ms";
             report.chart(title, Scale::Log, bars);
         }
         judge(readers, &p99s, report);
+        headlines(readers, &p99s, report);
     }
 }
 
@@ -126,25 +134,42 @@ fn targets(readers: usize, ours: &Contender) -> &'static [(Kind, f64)] {
     }
 }
 
-fn judge(readers: usize, p99s: &[(&Contender, f64)], report: &mut Report) {
-    for (ours, p99) in p99s {
-        for &(kind, factor) in targets(readers, ours) {
-            let peers = (p99s.iter()).filter(|(peer, _)| peer.kind == kind && peer.rivals(ours));
-            if peers.clone().next().is_none() {
-                continue;
-            }
-            let best = least(peers.map(|(_, p99)| *p99));
+fn judge(readers: usize, p99s: &[Rounds], report: &mut Report) {
+    for ours in p99s {
+        for &(kind, factor) in targets(readers, ours.who) {
+            let peers = ranked(p99s, |peer| peer.kind == kind && peer.rivals(ours.who));
+            let Some(best) = peers.first() else { continue };
             let what = format!(
-                "p99 from fill to answer, {} readers, best {} peer ÷ {}",
+                "p99 of {} readers, {} (the best that {}) ÷ {}",
                 show(readers as f64),
+                best.who.name,
                 match kind {
-                    Kind::Polls => "polling",
-                    Kind::PerProcess => "per-process",
-                    _ => "notified",
+                    Kind::Polls => "polls",
+                    Kind::PerProcess => "loads in each process",
+                    _ => "is notified",
                 },
-                ours.name
+                ours.who.name
             );
-            report.at_least(&what, best / p99, factor, "×");
+            report.at_least(&what, best.over(ours), factor, "×");
+        }
+    }
+}
+
+fn headlines(readers: usize, p99s: &[Rounds], report: &mut Report) {
+    let mut lead = format!(
+        "Fill to answer, p99 of {} readers, ms:",
+        show(readers as f64)
+    );
+    for ours in (p99s.iter()).filter(|ours| readers == READERS || ours.who.id == "guard-client") {
+        let peers = ranked(p99s, |peer| peer.rivals(ours.who));
+        if let (Some(language), Some(best)) = (ours.who.headline(), peers.first()) {
+            let what = format!("{} {language}", std::mem::replace(&mut lead, "…".into()));
+            let note = match best.who.kind {
+                Kind::PerProcess => ", with a load in each process",
+                _ => "",
+            };
+            let peer = format!("{}{note}", best.who.name);
+            report.headline(&what, ours.spread(), &peer, best.spread());
         }
     }
 }

@@ -1,4 +1,8 @@
 //! What many waiting callers cost: in connections, in fairness, and in copies of a large value.
+//!
+//! In the queue, a key loses a place to each key that was asked for later and loaded sooner. Loads
+//! that run side by side may end in any order, so up to `MAXLOADS` places count as in order. The
+//! copies are all that the server sends while callers in four processes ask for one cold value.
 
 use std::sync::mpsc::{self, RecvTimeoutError::Timeout};
 use std::thread;
@@ -26,14 +30,12 @@ fn on_each_client<T>(
     let measure = |team: &mut Team| {
         team.dismiss();
         // Opens connections, and lets a JVM compile this path.
-        scenario(team, size);
+        scenario(team, Size::Smoke);
         let runs: Option<_> = size.runs().map(|_| scenario(team, size)).collect();
         team.dismiss();
         (team.contender.name, runs.unwrap_or_default())
     };
-    let teams = bench
-        .fleet
-        .teams(|who| who.kind == Kind::GuardClient && !who.is_package());
+    let teams = bench.fleet.teams(|who| who.kind == Kind::GuardClient);
     teams.into_iter().map(measure).collect()
 }
 
@@ -65,7 +67,7 @@ pub fn queue(bench: &mut Bench, report: &mut Report) {
         report.at_most(&format!("Blocked connections, {name}"), blocked, 1.0, "");
         let what = format!("Places that a key lost in the queue, {name}");
         // Callers that fail leave the queue, and would flatter it.
-        let lost = if failed == 0.0 { lost } else { f64::NAN };
+        let lost = [lost, low, high].map(|lost| if failed == 0.0 { lost } else { f64::NAN });
         report.at_most(&what, lost, MAXLOADS as f64, "");
     }
 }
@@ -127,14 +129,14 @@ pub fn copies(bench: &mut Bench, report: &mut Report) {
         report.row(name, sent);
         // All the other replies together take far less than a copy.
         let what = format!("Copies sent to four processes, {name}");
-        report.at_most(&what, sent[0].floor(), 4.0, "");
+        report.at_most(&what, sent.map(f64::floor), 4.0, "");
     }
 }
 
 fn megabytes_sent(team: &mut Team, size: Size) -> Option<f64> {
     const PROCESSES: usize = 4;
     let calls = vec![Call::default(); size.pick(200, 2_000)];
-    let origin = Origin::Bulky(Duration::from_millis(1_500));
+    let origin = Origin::Bulky(Duration::from_millis(size.pick(300, 1_000)));
     team.workers(PROCESSES);
     let before = team.redis.count("total_net_output_bytes");
     let done = team.replay(PROCESSES, &fresh_name(), &origin, &calls, PATIENCE)?;

@@ -1,4 +1,7 @@
 //! How soon a killed loader is replaced.
+//!
+//! A newly started process gets `SIGKILL` during its load, while another waits. The time runs from
+//! the signal to the start of the next load, so it includes the kernel's teardown of the process.
 
 use std::thread;
 use std::time::Duration;
@@ -7,10 +10,11 @@ use guard_testkit::PATIENCE;
 
 use super::contender::Kind;
 use super::process::{Call, Origin, Worker};
+use super::rounds::{Rounds, ranked};
 use super::team::{Team, fresh_name};
 use crate::Bench;
-use crate::output::{Report, Scale};
-use crate::stats::{least, median};
+use crate::output::Report;
+use crate::stats::{side_by_side, spread};
 use crate::system::now_micros;
 
 /// In milliseconds.
@@ -32,50 +36,47 @@ fn replace_holder(team: &mut Team, mut holder: Worker, patience: Duration) -> Op
 }
 
 pub fn killed(bench: &mut Bench, report: &mut Report) {
-    let patience = Duration::from_secs(bench.size.pick(5, 35));
-    let (rounds, fleet) = (bench.size.pick(1, 3), &mut bench.fleet);
-    let mut ours = Vec::new();
-    for team in
-        fleet.teams(|contender| matches!(contender.kind, Kind::GuardCommands | Kind::GuardClient))
-    {
-        let mut once = || {
+    let (size, fleet) = (bench.size, &mut bench.fleet);
+    let patience = Duration::from_secs(size.pick(5, 35));
+    let mut all = Vec::new();
+    for team in fleet.teams(|who| matches!(who.kind, Kind::GuardCommands | Kind::GuardClient)) {
+        let once = |_| {
             let holder = team.recruit();
             team.attempt(|team| replace_holder(team, holder, patience))
         };
-        let delays: Option<Vec<_>> = (0..rounds).map(|_| once()).collect();
-        ours.push((team.contender, delays.map_or(f64::NAN, median)));
+        let delays: Option<Vec<_>> = size.runs().map(once).collect();
+        all.push(Rounds {
+            who: team.contender,
+            figures: delays.unwrap_or_default(),
+        });
     }
-    // The peers only wait for a timeout, so they can do that together.
-    let mut teams = fleet.teams(|contender| matches!(contender.kind, Kind::Polls | Kind::Notified));
+    // The peers only wait for a timeout, so they can do that together, and once.
+    let mut teams = fleet.teams(|who| matches!(who.kind, Kind::Polls | Kind::Notified));
     let holders: Vec<_> = teams.iter_mut().map(|team| team.recruit()).collect();
-    let peers: Vec<_> = thread::scope(|scope| {
-        let wait = |team: &mut Team, holder| {
+    all.extend(side_by_side(
+        teams.into_iter().zip(holders),
+        |(team, holder)| {
             let delay = team.attempt(|team| replace_holder(team, holder, patience));
-            (team.contender, delay.unwrap_or(f64::NAN))
-        };
-        let threads: Vec<_> = teams
-            .into_iter()
-            .zip(holders)
-            .map(|(team, holder)| scope.spawn(move || wait(team, holder)))
-            .collect();
-        threads
-            .into_iter()
-            .map(|thread| thread.join().expect("a peer's run"))
-            .collect()
-    });
+            Rounds {
+                who: team.contender,
+                figures: delay.into_iter().collect(),
+            }
+        },
+    ));
 
-    let all = || {
-        ours.iter()
-            .chain(&peers)
-            .map(|(contender, delay)| (contender.name, *delay))
-    };
-    report.table(["Contender", "Replaced after, ms"]);
-    all().for_each(|(name, delay)| report.row(name, [delay]));
-    report.chart("A killed holder is replaced after, ms", Scale::Log, all());
-    for (contender, delay) in ours.iter().filter(|ours| ours.0.kind == Kind::GuardClient) {
-        let rivals = peers.iter().filter(|peer| peer.0.rivals(contender));
-        let best = least(rivals.map(|peer| peer.1));
-        let what = format!("Killed holder replaced, quickest peer ÷ {}", contender.name);
-        report.at_least(&what, best / delay, 100.0, "×");
+    report.table(["Contender", "Replaced after, ms", "Least", "Most"]);
+    for rounds in &all {
+        report.row(rounds.who.name, rounds.spread());
+    }
+    for ours in all.iter().filter(|ours| ours.who.kind == Kind::GuardClient) {
+        let peers = ranked(&all, |peer| peer.rivals(ours.who));
+        let best = peers.first().map_or(f64::NAN, |best| best.figures[0]);
+        let what = format!("Killed holder replaced, quickest peer ÷ {}", ours.who.name);
+        let ratio = spread(ours.figures.iter().map(|delay| best / delay));
+        report.at_least(&what, ratio, 100.0, "×");
+        if let ("guard-client", Some(best)) = (ours.who.id, peers.first()) {
+            let what = "A killed loader is replaced after, ms: Rust";
+            report.headline(what, ours.spread(), best.who.name, best.spread());
+        }
     }
 }

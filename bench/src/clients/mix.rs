@@ -1,4 +1,10 @@
 //! Reads and writes of Zipf-distributed rows in PostgreSQL, at a fixed arrival rate.
+//!
+//! Every contender is counted, and then Guard and the compiled peers that had no stale or failed
+//! read are timed. A write commits and then invalidates. All have a TTL of 2 s with no jitter
+//! (memcached counts in whole seconds, so its entries end up to a second sooner), and ten database
+//! connections in each process. A read has failed if it gave an error, or found none of a JVM's 200
+//! threads free for a second.
 
 use std::collections::HashMap;
 use std::time::Duration;
@@ -7,36 +13,36 @@ use rand::distr::weighted::WeightedIndex;
 use rand::rngs::SmallRng;
 use rand::{Rng, SeedableRng};
 
-use super::contender::{Contender, Kind, Language};
+use super::contender::{Kind, Language};
 use super::process::{Call, Origin, Outcome};
+use super::rounds::{Rounds, ranked};
 use super::team::{Team, fresh_name};
-use crate::output::{Report, Scale};
-use crate::stats::{interleave, least, median, percentile};
+use crate::output::Report;
+use crate::stats::{interleave, median, percentile, side_by_side};
 use crate::{Bench, Size};
 
 const PROCESSES: usize = 2;
 /// Each round starts cold, so the latencies of its first stretch are left out.
 const SETTLING: Duration = Duration::from_millis(500);
+/// Contenders that run together when only counts are taken.
+const AT_ONCE: usize = 2;
 const PATIENCE: Duration = Duration::from_secs(20);
 
 struct Shape {
-    label: &'static str,
     rows: u64,
     per_second: u32,
     write_share: f64,
     query: Duration,
 }
 
-const MAIN: Shape = Shape {
-    label: "1,000 rows, 2,000 calls a second, 5% writes, 5 ms queries",
+const READ_HEAVY: Shape = Shape {
     rows: 1_000,
     per_second: 2_000,
     write_share: 0.05,
     query: Duration::from_millis(5),
 };
 
-const OTHER: Shape = Shape {
-    label: "10,000 rows, 600 calls a second, 20% writes, 20 ms queries",
+const WRITE_HEAVY: Shape = Shape {
     rows: 10_000,
     per_second: 600,
     write_share: 0.2,
@@ -58,7 +64,7 @@ impl Shape {
     }
 }
 
-/// One round, or several taken together.
+#[derive(Clone, Copy)]
 struct Tally {
     queries: f64,
     stale: f64,
@@ -67,14 +73,23 @@ struct Tally {
     latency_ms: [f64; 3],
 }
 
-fn play(team: &mut Team, shape: &Shape, calls: &[Call]) -> Option<Tally> {
-    let done = team.replay(
+const UNFINISHED: Tally = Tally {
+    queries: f64::NAN,
+    stale: f64::NAN,
+    failed: f64::NAN,
+    latency_ms: [f64::NAN; 3],
+};
+
+fn play(team: &mut Team, shape: &Shape, calls: &[Call]) -> Tally {
+    let Some(done) = team.replay(
         PROCESSES,
         &fresh_name(),
         &Origin::Sql(shape.query),
         calls,
         PATIENCE,
-    )?;
+    ) else {
+        return UNFINISHED;
+    };
     let history: Vec<_> = calls.iter().copied().zip(done.outcomes).collect();
     let timed = history
         .iter()
@@ -82,7 +97,7 @@ fn play(team: &mut Team, shape: &Shape, calls: &[Call]) -> Option<Tally> {
     let latencies: Vec<_> = timed
         .map(|(_, read)| read.ended.saturating_sub(read.began) as f64 / 1e3)
         .collect();
-    Some(Tally {
+    Tally {
         queries: done.loads,
         stale: stale_reads(&history) as f64,
         failed: history
@@ -91,7 +106,7 @@ fn play(team: &mut Team, shape: &Shape, calls: &[Call]) -> Option<Tally> {
             .count() as f64,
         latency_ms: [50.0, 99.0, 99.9]
             .map(|percent| percentile(latencies.iter().copied(), percent)),
-    })
+    }
 }
 
 fn stale_reads(history: &[(Call, Outcome)]) -> usize {
@@ -108,34 +123,13 @@ fn stale_reads(history: &[(Call, Outcome)]) -> usize {
     history.iter().filter(is_stale).count()
 }
 
-fn total(rounds: Vec<Option<Tally>>) -> Tally {
-    // A contender that did not finish one round has no figures.
-    let rounds = rounds
-        .into_iter()
-        .collect::<Option<Vec<_>>>()
-        .unwrap_or_default();
-    let sum = |figure: fn(&Tally) -> f64| {
-        rounds
-            .iter()
-            .map(figure)
-            .reduce(|a, b| a + b)
-            .unwrap_or(f64::NAN)
-    };
-    Tally {
-        queries: sum(|round| round.queries),
-        stale: sum(|round| round.stale),
-        failed: sum(|round| round.failed),
-        latency_ms: [0, 1, 2].map(|n| median(rounds.iter().map(|round| round.latency_ms[n]))),
-    }
-}
-
 fn create_rows() -> anyhow::Result<()> {
     let sql = format!(
         "DROP TABLE IF EXISTS bench_rows;
          CREATE TABLE bench_rows (id bigint PRIMARY KEY, version bigint NOT NULL);
          INSERT INTO bench_rows SELECT generate_series(0, {}), 0;
          ANALYZE bench_rows",
-        OTHER.rows
+        WRITE_HEAVY.rows
     );
     tokio::runtime::Runtime::new()?.block_on(async {
         let pool = crate::worker::connect_to_database().await?;
@@ -148,91 +142,112 @@ fn create_rows() -> anyhow::Result<()> {
 pub fn mix(bench: &mut Bench, report: &mut Report) {
     create_rows().expect("PostgreSQL, which `make bench` starts");
     let size = bench.size;
-    let mut teams = bench
-        .fleet
-        .teams(|contender| contender.kind != Kind::GuardLocal);
-    // Opens the database connections, and lets each JVM compile this path.
-    for team in &mut teams {
-        let java = team.contender.language == Language::Java;
-        play(
-            team,
-            &MAIN,
-            &MAIN.calls(
-                size,
-                Duration::from_millis(if java { size.pick(100, 3_000) } else { 100 }),
-                99,
-            ),
-        );
-    }
-    for (shape, rounds) in size.pick(vec![(&MAIN, 1)], vec![(&MAIN, 3), (&OTHER, 1)]) {
-        let time = Duration::from_millis(size.pick(1_000, 3_000));
-        let rounds = interleave(&mut teams, rounds, |team, round| {
-            play(team, shape, &shape.calls(size, time, round))
-        });
-        let tallies: Vec<_> = teams
-            .iter()
-            .map(|team| team.contender)
-            .zip(rounds.into_iter().map(total))
-            .collect();
-        report.table([
-            shape.label,
-            "Queries",
-            "Stale reads",
-            "Failed",
-            "p50, ms",
-            "p99, ms",
-            "p99.9, ms",
-        ]);
-        for (contender, tally) in &tallies {
-            report.row(
-                contender.name,
-                [[tally.queries, tally.stale, tally.failed], tally.latency_ms].concat(),
-            );
-        }
-        if shape.label == MAIN.label {
-            judge(&tallies, report);
-        }
-    }
+    let mut teams = bench.fleet.teams(|who| who.kind != Kind::GuardLocal);
+    let sound = count(&mut teams, size, report);
+    teams.retain(|team| {
+        let who = team.contender;
+        who.is_compiled() && !who.is_package() && (who.is_guard() || sound.contains(&who.id))
+    });
+    time(&mut teams, size, report);
+    teams.iter_mut().for_each(|team| team.dismiss());
 }
 
-fn judge(tallies: &[(&Contender, Tally)], report: &mut Report) {
-    let bars = tallies.iter().map(|(contender, tally)| {
-        let note = if tally.stale > 0.0 {
-            " (stale reads)"
-        } else {
-            ""
-        };
-        (format!("{}{note}", contender.name), tally.latency_ms[2])
-    });
-    report.chart("Zipf mix, p99.9 of reads, ms", Scale::Log, bars);
-    let sound = tallies
-        .iter()
-        .filter(|(peer, _)| !peer.is_guard() && peer.is_compiled())
-        .filter(|(_, tally)| tally.stale + tally.failed == 0.0);
-    let queries = least(sound.clone().map(|(_, tally)| tally.queries));
-    let tail = least(sound.map(|(_, tally)| tally.latency_ms[2]));
-    for (ours, tally) in tallies.iter().filter(|(contender, _)| contender.is_guard()) {
-        report.at_most(
-            &format!("Zipf mix, {}: stale or failed reads", ours.name),
-            tally.stale + tally.failed,
-            0.0,
-            "",
-        );
-        if ours.is_package() {
-            continue;
+/// Opens the database connections, and lets a JVM compile this path.
+fn warm(team: &mut Team, size: Size, jvm_ms: u64) {
+    let is_jvm = team.contender.language == Language::Java;
+    let time = Duration::from_millis(size.pick(100, if is_jvm { jvm_ms } else { 200 }));
+    play(team, &READ_HEAVY, &READ_HEAVY.calls(size, time, 99));
+}
+
+fn round(team: &mut Team, shape: &Shape, size: Size, seed: usize) -> Tally {
+    let time = Duration::from_millis(size.pick(700, 3_000));
+    play(team, shape, &shape.calls(size, time, seed))
+}
+
+/// One round of each shape. Gives the contenders that had no stale or failed read in the first.
+fn count(teams: &mut [&mut Team], size: Size, report: &mut Report) -> Vec<&'static str> {
+    report.table([
+        "Counts",
+        "Read-heavy: queries",
+        "Stale",
+        "Failed",
+        "Write-heavy: queries",
+        "Stale",
+        "Failed",
+    ]);
+    let both_shapes = |team: &mut &mut Team| {
+        warm(team, size, 1_000);
+        let tallies = [&READ_HEAVY, &WRITE_HEAVY].map(|shape| round(team, shape, size, 0));
+        // PostgreSQL has too few connections for all the contenders.
+        team.dismiss();
+        (team.contender, tallies)
+    };
+    let mut sound = Vec::new();
+    for (who, tallies) in (teams.chunks_mut(AT_ONCE)).flat_map(|few| side_by_side(few, both_shapes))
+    {
+        let counts = tallies.map(|tally| [tally.queries, tally.stale, tally.failed]);
+        report.row(who.name, counts.concat());
+        let faults = tallies.map(|tally| tally.stale + tally.failed);
+        sound.extend((faults[0] == 0.0).then_some(who.id));
+        if who.is_guard() {
+            let what = format!("Zipf mix, {}: stale or failed reads", who.name);
+            report.at_most(&what, faults[0] + faults[1], 0.0, "");
         }
-        report.at_most(
-            "… queries ÷ the fewest of any peer with none",
-            tally.queries / queries,
-            1.0,
-            "×",
-        );
-        report.at_most(
-            "… p99.9 ÷ the lowest of any peer with none",
-            tally.latency_ms[2] / tail,
-            0.5,
-            "×",
-        );
+    }
+    sound
+}
+
+fn time(teams: &mut [&mut Team], size: Size, report: &mut Report) {
+    teams.iter_mut().for_each(|team| warm(team, size, 6_000));
+    let tallies = interleave(teams, size.runs().len(), |team, nth| {
+        round(team, &READ_HEAVY, size, 1 + nth)
+    });
+    let each = |figure: fn(&Tally) -> f64| -> Vec<_> {
+        let rounds = |(team, tallies): (&&mut Team, &Vec<Tally>)| Rounds {
+            who: team.contender,
+            figures: tallies.iter().map(figure).collect(),
+        };
+        teams.iter().zip(&tallies).map(rounds).collect()
+    };
+    let (queries, tails) = (
+        each(|tally| tally.queries),
+        each(|tally| tally.latency_ms[2]),
+    );
+    report.table([
+        "Reads",
+        "Stale or failed",
+        "p50, ms",
+        "p99, ms",
+        "p99.9, ms",
+        "Least",
+        "Most",
+    ]);
+    let mut sound = Vec::new();
+    for (tail, rounds) in tails.iter().zip(&tallies) {
+        let faults: f64 = rounds.iter().map(|tally| tally.stale + tally.failed).sum();
+        let [p50, p99] = [0, 1].map(|n| median(rounds.iter().map(|tally| tally.latency_ms[n])));
+        report.row(tail.who.name, [[faults, p50, p99], tail.spread()].concat());
+        if tail.who.is_guard() {
+            let what = format!(
+                "Zipf mix, {}: stale or failed reads when timed",
+                tail.who.name
+            );
+            report.at_most(&what, faults, 0.0, "");
+        } else if faults == 0.0 {
+            sound.push(tail.who.id);
+        }
+    }
+    for (name, all, target) in [("queries", &queries, 1.0), ("p99.9", &tails, 0.5)] {
+        let peers = ranked(all, |peer| sound.contains(&peer.id));
+        let Some(best) = peers.first() else { continue };
+        for ours in all.iter().filter(|ours| ours.who.is_guard()) {
+            let what = format!("Zipf mix, {name}, {} ÷ {}", ours.who.name, best.who.name);
+            report.at_most(&what, ours.over(best), target, "×");
+            if (name, ours.who.id) == ("p99.9", "guard-client") {
+                let what = "Reads among writes, none stale, p99.9, ms: Rust";
+                report.headline(what, ours.spread(), best.who.name, best.spread());
+            }
+        }
     }
 }
 

@@ -2,6 +2,7 @@
 
 mod contender;
 mod process;
+mod rounds;
 mod team;
 
 pub mod failover;

@@ -1,4 +1,7 @@
 //! Hits on a page of rows, where the time goes into building objects and not into Redis.
+//!
+//! Both caches use their default codec, through `@Cacheable`. An object has eight fields, among
+//! them a decimal, an enum and a time.
 
 use std::time::Duration;
 
@@ -6,7 +9,7 @@ use super::process::Spin;
 use super::rates::{HIT, hit_rates};
 use crate::Bench;
 use crate::output::Report;
-use crate::stats::{median, spread};
+use crate::stats::{median, paired_spread};
 
 /// A label, a shape that the Java worker knows, and the number of rows.
 const PAGES: [(&str, &str, usize); 6] = [
@@ -39,20 +42,19 @@ pub fn pages(bench: &mut Bench, report: &mut Report) {
             name: &format!("page-{shape}-{rows}"),
             ids: 100,
             bytes: rows,
-            time: Duration::from_millis(size.pick(100, 1_000)),
+            time: Duration::from_millis(size.pick(100, 400)),
             ..HIT
         };
         let warm_up =
-            Duration::from_millis(size.pick(100, if index == 0 { 15_000 } else { 5_000 }));
+            Duration::from_millis(size.pick(100, if index == 0 { 10_000 } else { 2_500 }));
         let rates = hit_rates(&mut pair, spin, warm_up, size.pick(1, 5));
-        let pairs = rates[0].iter().zip(&rates[1]);
-        let [ratio, least, most] = spread(pairs.map(|(ours, stock)| ours / stock));
+        let [ratio, least, most] = paired_spread(&rates[0], &rates[1]);
         let [ours, stock] = [0, 1].map(|side| median(rates[side].iter().copied()));
         report.row(label, [ours, stock, ratio, least, most]);
         if index == 0 {
             report.at_least(
                 "Hits on a page of 100 rows, Spring starter ÷ stock",
-                ratio,
+                [ratio, least, most],
                 2.0,
                 "×",
             );

@@ -1,13 +1,18 @@
 //! How fast each contender serves hits, batches, misses and absent ids.
+//!
+//! 32 callers in one process each read again as soon as they have an answer, and the loader takes
+//! no time. In a flood every read asks for a new absent id: Guard has a gate, and the peers cache
+//! each absence.
 
 use std::time::Duration;
 
-use super::contender::Language;
+use super::contender::{Kind, Language};
 use super::process::Spin;
+use super::rounds::{Rounds, ranked};
 use super::team::{Team, fresh_name};
 use crate::behaviour::gate;
-use crate::output::{Report, Scale};
-use crate::stats::{interleave, median, spread};
+use crate::output::Report;
+use crate::stats::{interleave, median, paired_spread, spread};
 use crate::system::cpu_time;
 use crate::{Bench, Size};
 
@@ -169,14 +174,19 @@ fn each(samples: &[Option<Sample>], figure: fn(Sample) -> f64) -> Vec<f64> {
         .collect()
 }
 
-const COSTS: [&str; 3] = ["Thousands a second", "Server CPU, ns", "Client CPU, ns"];
+const COSTS: [&str; 5] = [
+    "Thousands a second",
+    "Least",
+    "Most",
+    "Server CPU, ns",
+    "Client CPU, ns",
+];
 
-fn costs(samples: &[Option<Sample>]) -> [f64; 3] {
-    [
-        median(each(samples, |sample| sample.thousands_per_second)),
-        median(each(samples, |sample| sample.server_ns)),
-        median(each(samples, |sample| sample.client_ns)),
-    ]
+fn costs(samples: &[Option<Sample>]) -> [f64; 5] {
+    let [rate, least, most] = spread(each(samples, |sample| sample.thousands_per_second));
+    let server = median(each(samples, |sample| sample.server_ns));
+    let client = median(each(samples, |sample| sample.client_ns));
+    [rate, least, most, server, client]
 }
 
 pub fn clients(bench: &mut Bench, report: &mut Report) {
@@ -188,20 +198,28 @@ pub fn clients(bench: &mut Bench, report: &mut Report) {
         Duration::from_millis(size.pick(100, 4_000)),
         size.pick(1, 7),
     );
-    let misses = misses(&mut teams, MISS.time, size.pick(1, 7));
+    let misses = misses(&mut teams, MISS.time, size.pick(1, 5));
     for (title, samples) in [("Hit", &hits), ("Miss and fill", &misses)] {
         report.table([title].into_iter().chain(COSTS));
         for (team, samples) in teams.iter().zip(samples) {
             report.row(team.contender.name, costs(samples));
         }
     }
-    let bars = teams
-        .iter()
-        .zip(&hits)
-        .map(|(team, hits)| (team.contender.name, costs(hits)[0]));
-    report.chart("Hits, thousands a second", Scale::Log, bars);
-    against_peers(&teams, &hits, report);
+    let rates = teams.iter().zip(rates(&hits));
+    let rates = rates.map(|(team, figures)| Rounds {
+        who: team.contender,
+        figures,
+    });
+    against_peers(&rates.collect::<Vec<_>>(), report);
 
+    report.table([
+        "Beside its plain driver",
+        "Thousand keys a second",
+        "÷ plain",
+        "Least",
+        "Most",
+        "Client CPU ÷ plain",
+    ]);
     for pair in PAIRS {
         let mut teams = bench.fleet.teams(|who| pair.ids.contains(&who.id));
         if teams.len() == 2 {
@@ -211,30 +229,47 @@ pub fn clients(bench: &mut Bench, report: &mut Report) {
 }
 
 /// A package's hits are no slower than those of any peer without a local tier.
-fn against_peers(teams: &[&mut Team], hits: &[Vec<Option<Sample>>], report: &mut Report) {
-    let all = || (teams.iter().map(|team| team.contender)).zip(rates(hits));
+fn against_peers(rates: &[Rounds], report: &mut Report) {
     let is_baseline = |id| PAIRS.iter().any(|pair| pair.ids[1] == id);
-    for (ours, our_rates) in all().filter(|(who, _)| who.is_package()) {
-        for (peer, rates) in all().filter(|(peer, _)| peer.rivals(ours)) {
-            if peer.language == ours.language && !is_baseline(peer.id) && !peer.has_local_tier() {
-                let ratio = median(our_rates.iter().zip(rates).map(|(a, b)| a / b));
-                let what = format!("Hits, {} ÷ {}", ours.name, peer.name);
-                report.at_least(&what, ratio, 1.0, "×");
+    let mut lead = "Hits, thousands a second:";
+    for ours in rates
+        .iter()
+        .filter(|ours| ours.who.kind == Kind::GuardClient)
+    {
+        let peers = ranked(rates, |peer| {
+            peer.language == ours.who.language && !peer.is_guard() && !peer.has_local_tier()
+        });
+        if let (Some(language), Some(best)) = (ours.who.headline(), peers.last()) {
+            let what = format!("{} {language}", std::mem::replace(&mut lead, "…"));
+            report.headline(&what, ours.spread(), best.who.name, best.spread());
+        }
+        for peer in peers {
+            if ours.who.is_package() && !is_baseline(peer.who.id) {
+                let what = format!("Hits, {} ÷ {}", ours.who.name, peer.who.name);
+                report.at_least(&what, ours.over(peer), 1.0, "×");
             }
         }
+    }
+    let of = |id| rates.iter().find(|rounds| rounds.who.id == id);
+    if let (Some(ours), Some(peer)) = (of("guard-local"), of("rueidisaside")) {
+        let what = "… Rust, with a local tier";
+        report.headline(what, ours.spread(), peer.who.name, peer.spread());
     }
 }
 
 fn against_baseline(pair: &Pair, teams: &mut [&mut Team], size: Size, report: &mut Report) {
     let (ours, baseline) = (teams[0].contender.name, teams[1].contender.name);
-    let heading = "Thousand keys a second";
-    report.table([heading, ours, baseline, "Ratio", "Least", "Most"]);
-    let mut row = |label: &str, rates: Vec<Vec<f64>>, target: Option<f64>| {
-        let ratio = spread(rates[0].iter().zip(&rates[1]).map(|(a, b)| a / b));
-        report.row(label, rates.into_iter().map(median).chain(ratio));
+    let mut lead = format!("{ours}:");
+    let mut row = |label: &str, samples: Vec<Vec<Option<Sample>>>, target: Option<f64>| {
+        let ratio = |figure| paired_spread(&each(&samples[0], figure), &each(&samples[1], figure));
+        let (rate, cpu) = (ratio(|s| s.thousands_per_second), ratio(|s| s.client_ns));
+        report.row(
+            format!("{} {label}", std::mem::replace(&mut lead, "…".into())),
+            [costs(&samples[0])[0], rate[0], rate[1], rate[2], cpu[0]],
+        );
         if let Some(target) = target {
-            let what = format!("{label}, {ours} ÷ {baseline}");
-            report.at_least(&what, ratio[0], target, "×");
+            let what = format!("{ours} ÷ {baseline}, {label}");
+            report.at_least(&what, rate, target, "×");
         }
     };
     let large = Spin {
@@ -243,20 +278,27 @@ fn against_baseline(pair: &Pair, teams: &mut [&mut Team], size: Size, report: &m
         ..HIT
     };
     let batch = Spin { batch: 100, ..HIT };
-    for (label, spin, rounds, target) in [
-        ("Hits of 100 B", HIT, 21, Some(pair.hits)),
-        ("Hits of 10 KB", large, 5, None),
-        ("Hits in batches of 100", batch, 11, pair.batches),
+    for (label, spin, target) in [
+        ("hits of 100 B", HIT, Some(pair.hits)),
+        ("hits of 10 KB", large, None),
+        ("batches of 100", batch, pair.batches),
     ] {
-        let jvm_time = Duration::from_millis(size.pick(100, 200 * rounds as u64));
-        let rates = hit_rates(teams, spin, jvm_time, size.pick(3, rounds));
-        row(label, rates, target);
+        let jvm_time = Duration::from_millis(size.pick(100, 2_000));
+        row(
+            label,
+            hits(teams, spin, jvm_time, rounds(size, target)),
+            target,
+        );
     }
     if teams[0].contender.language == Language::Java {
         misses(teams, Duration::from_millis(size.pick(100, 6_000)), 1);
     }
-    let samples = misses(teams, MISS.time, size.pick(3, 21));
-    row("Misses and fills", rates(&samples), pair.misses);
+    let samples = misses(teams, MISS.time, rounds(size, pair.misses));
+    row("misses and fills", samples, pair.misses);
+}
+
+fn rounds(size: Size, target: Option<f64>) -> usize {
+    size.pick(1, if target.is_some() { 21 } else { 7 })
 }
 
 pub fn flood(bench: &mut Bench, report: &mut Report) {

@@ -1,51 +1,74 @@
 //! Rewrites what stands between `<!-- bench:NAME -->` and `<!-- /bench -->`; the prose stays.
+//!
+//! `NAME` is `machine`; `headlines`, and then the sections to take them from; or a section, for
+//! its charts and tables. Words after a section pick the tables whose heading starts with them.
 
 use std::collections::BTreeMap;
 use std::io;
 
 use super::report::{Bound, Report, Table, show};
 
+const START: &str = "<!-- bench:";
 const END: &str = "<!-- /bench -->";
 
 pub fn page(old: &str, reports: &[Report]) -> io::Result<String> {
-    let mut page = replace(old, "targets", &targets(reports))?;
-    page = replace(&page, "machine", &machines(reports))?;
-    for report in reports {
-        let charts = report.charts.iter();
-        let images = charts.map(|chart| format!("![{}]({})\n", chart.title, chart.path()));
-        let parts: Vec<_> = images.chain(report.tables.iter().map(table)).collect();
-        page = replace(&page, &report.section, &parts.join("\n"))?;
+    let mut parts = old.split(START);
+    let mut page = parts.next().unwrap_or_default().to_owned();
+    for part in parts {
+        let (name, prose) = part
+            .split_once(" -->")
+            .and_then(|(name, rest)| Some((name, rest.split_once(END)?.1)))
+            .ok_or_else(|| io::Error::other(format!("a block of the page lacks its {END}")))?;
+        page += &match block(name, reports) {
+            Some(contents) => format!("{START}{name} -->\n\n{contents}\n{END}{prose}"),
+            None => format!("{START}{part}"),
+        };
     }
     Ok(page)
 }
 
-/// One section's tables and targets, for the terminal.
+/// `None` for a section that has no results.
+fn block(name: &str, reports: &[Report]) -> Option<String> {
+    let of = |section: &str| reports.iter().find(|report| report.section == section);
+    let (report, heading) = match name.split_once(' ').unwrap_or((name, "")) {
+        ("machine", _) => return Some(machines(reports)),
+        ("headlines", sections) => return Some(headlines(sections.split(' ').filter_map(of))),
+        (section, heading) => (of(section)?, heading),
+    };
+    let charts = report.charts.iter().filter(|_| heading.is_empty());
+    let images = charts.map(|chart| format!("![{}]({})\n", chart.title, chart.path()));
+    let tables = (report.tables.iter()).filter(|table| table.headings[0].starts_with(heading));
+    let parts: Vec<_> = images.chain(tables.map(table)).collect();
+    Some(parts.join("\n"))
+}
+
+/// One section's tables, for the terminal.
 pub fn section(report: &Report) -> String {
-    let mut parts: Vec<_> = report.tables.iter().map(table).collect();
-    if !report.targets.is_empty() {
-        parts.push(targets(std::slice::from_ref(report)));
-    }
-    parts.join("\n")
+    let tables: Vec<_> = report.tables.iter().map(table).collect();
+    tables.join("\n")
 }
 
-fn replace(page: &str, name: &str, contents: &str) -> io::Result<String> {
-    let start = format!("<!-- bench:{name} -->");
-    let (before, after) = page
-        .split_once(&start)
-        .and_then(|(before, rest)| Some((before, rest.split_once(END)?.1)))
-        .ok_or_else(|| io::Error::other(format!("the page lacks {start} and {END}")))?;
-    Ok(format!("{before}{start}\n\n{contents}\n{END}{after}"))
-}
-
-fn targets(reports: &[Report]) -> String {
+fn headlines<'a>(reports: impl Iterator<Item = &'a Report>) -> String {
     let mut rows = vec![
-        ["Section", "Figure", "Target", "Measured", "Verdict"]
+        ["", "Guard", "The best peer", "Which"]
+            .map(String::from)
+            .to_vec(),
+    ];
+    for line in reports.flat_map(|report| &report.headlines) {
+        let [ours, theirs] = [line.ours, line.theirs].map(|figure| figure.show(""));
+        rows.push(vec![line.what.clone(), ours, theirs, line.peer.clone()]);
+    }
+    grid(&rows, 4)
+}
+
+pub fn targets(reports: &[Report]) -> String {
+    let mut rows = vec![
+        ["Section", "Figure", "Target", "Measured (range)", "Verdict"]
             .map(String::from)
             .to_vec(),
     ];
     for report in reports {
         for target in &report.targets {
-            let with_unit = |figure| show(figure) + &target.unit;
             rows.push(vec![
                 format!("`{}`", report.section),
                 target.what.clone(),
@@ -53,7 +76,7 @@ fn targets(reports: &[Report]) -> String {
                     Bound::AtMost(limit) => format!("≤ {}{}", limit, target.unit),
                     Bound::AtLeast(limit) => format!("≥ {}{}", limit, target.unit),
                 },
-                target.measured.map_or("–".into(), with_unit),
+                target.figure.show(&target.unit),
                 target.verdict().into(),
             ]);
         }
@@ -118,12 +141,7 @@ mod tests {
     #[test]
     fn rewriting_one_section_keeps_the_prose_and_the_other_sections() {
         let block = |name, text| format!("About {name}.\n<!-- bench:{name} -->\n{text}\n{END}\n");
-        let old = [
-            ("targets", ""),
-            ("machine", ""),
-            ("a", "outdated"),
-            ("b", "kept"),
-        ];
+        let old = [("headlines b a", ""), ("a Who", "outdated"), ("b", "kept")];
         let old = old.map(|(name, text)| block(name, text)).concat();
         let mut report = Report {
             section: "a".into(),
@@ -131,10 +149,13 @@ mod tests {
         };
         report.table(["Who", "ns"]);
         report.row("GET", [700.0]);
+        report.table(["Unpicked"]);
+        report.headline("A hit", [2.0, 1.0, 3.0], "GET", [4.0; 3]);
         let reports = [report];
 
         let new = page(&old, &reports).unwrap();
-        assert!(new.contains("About a.") && new.contains("| GET | 700 |"));
+        assert!(new.contains("About a Who.") && new.contains("| GET | 700 |"));
+        assert!(new.contains("| A hit | 2 (1–3) | 4 ") && !new.contains("Unpicked"));
         assert!(new.ends_with(&block("b", "kept")) && !new.contains("outdated"));
         assert_eq!(page(&new, &reports).unwrap(), new);
     }

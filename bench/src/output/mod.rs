@@ -8,7 +8,7 @@ use std::fs;
 use std::io::{self, ErrorKind};
 use std::path::PathBuf;
 
-pub use markdown::section as to_markdown;
+pub use markdown::{section as to_markdown, targets};
 pub use report::{Report, Scale, show};
 
 use crate::in_repository;
@@ -37,8 +37,8 @@ impl Output {
         fs::write(self.results(&report.section), json + "\n")
     }
 
-    /// Draws the page and its charts from the saved results of these sections.
-    pub fn render<'a>(&self, sections: impl Iterator<Item = &'a str>) -> io::Result<()> {
+    /// The saved results of these sections.
+    pub fn load<'a>(&self, sections: impl Iterator<Item = &'a str>) -> io::Result<Vec<Report>> {
         let mut reports = Vec::<Report>::new();
         for section in sections {
             match fs::read(self.results(section)) {
@@ -47,11 +47,17 @@ impl Output {
                 Err(error) => return Err(error),
             }
         }
-        for chart in reports.iter().flat_map(|report| &report.charts) {
+        Ok(reports)
+    }
+
+    /// Draws the page, and the charts that it shows.
+    pub fn render(&self, reports: &[Report]) -> io::Result<()> {
+        let page = markdown::page(&fs::read_to_string(in_repository(PAGE))?, reports)?;
+        let charts = reports.iter().flat_map(|report| &report.charts);
+        for chart in charts.filter(|chart| page.contains(&chart.path())) {
             fs::write(self.root.join("docs").join(chart.path()), chart::svg(chart))?;
         }
-        let page = fs::read_to_string(in_repository(PAGE))?;
-        fs::write(self.page(), markdown::page(&page, &reports)?)
+        fs::write(self.page(), page)
     }
 
     fn results(&self, section: &str) -> PathBuf {

@@ -6,15 +6,34 @@ use serde::{Deserialize, Serialize};
 pub struct Report {
     pub section: String,
     pub machine: String,
+    #[serde(default)]
+    pub headlines: Vec<Headline>,
     pub targets: Vec<Target>,
     pub tables: Vec<Table>,
     pub charts: Vec<Chart>,
 }
 
+/// A count, or a median with the least and the most of its runs.
+#[derive(Clone, Copy, Serialize, Deserialize)]
+pub struct Figure {
+    pub measured: Option<f64>,
+    pub range: Option<[f64; 2]>,
+}
+
+/// A line of the page's first screen.
+#[derive(Serialize, Deserialize)]
+pub struct Headline {
+    pub what: String,
+    pub ours: Figure,
+    pub peer: String,
+    pub theirs: Figure,
+}
+
 #[derive(Serialize, Deserialize)]
 pub struct Target {
     pub what: String,
-    pub measured: Option<f64>,
+    #[serde(flatten)]
+    pub figure: Figure,
     pub bound: Bound,
     pub unit: String,
 }
@@ -47,20 +66,29 @@ pub enum Scale {
 }
 
 impl Report {
-    pub fn at_most(&mut self, what: &str, measured: f64, limit: f64, unit: &str) {
-        self.target(what, measured, Bound::AtMost(limit), unit);
+    pub fn at_most(&mut self, what: &str, measured: impl Into<Figure>, limit: f64, unit: &str) {
+        self.target(what, measured.into(), Bound::AtMost(limit), unit);
     }
 
-    pub fn at_least(&mut self, what: &str, measured: f64, limit: f64, unit: &str) {
-        self.target(what, measured, Bound::AtLeast(limit), unit);
+    pub fn at_least(&mut self, what: &str, measured: impl Into<Figure>, limit: f64, unit: &str) {
+        self.target(what, measured.into(), Bound::AtLeast(limit), unit);
     }
 
-    fn target(&mut self, what: &str, measured: f64, bound: Bound, unit: &str) {
+    fn target(&mut self, what: &str, figure: Figure, bound: Bound, unit: &str) {
         self.targets.push(Target {
             what: what.into(),
-            measured: known(measured),
+            figure,
             bound,
             unit: unit.into(),
+        });
+    }
+
+    pub fn headline<F: Into<Figure>>(&mut self, what: &str, ours: F, peer: &str, theirs: F) {
+        self.headlines.push(Headline {
+            what: what.into(),
+            ours: ours.into(),
+            peer: peer.into(),
+            theirs: theirs.into(),
         });
     }
 
@@ -103,9 +131,38 @@ impl Report {
     }
 }
 
+impl From<f64> for Figure {
+    fn from(measured: f64) -> Self {
+        [measured; 3].into()
+    }
+}
+
+/// From a [`spread`](crate::stats::spread).
+impl From<[f64; 3]> for Figure {
+    fn from([median, least, most]: [f64; 3]) -> Self {
+        Self {
+            measured: known(median),
+            range: (least < most && (most - least).is_finite()).then_some([least, most]),
+        }
+    }
+}
+
+impl Figure {
+    pub fn show(&self, unit: &str) -> String {
+        match (
+            self.measured.map(show),
+            self.range.map(|range| range.map(show)),
+        ) {
+            (None, _) => "–".into(),
+            (Some(figure), None) => format!("{figure}{unit}"),
+            (Some(figure), Some([least, most])) => format!("{figure}{unit} ({least}–{most})"),
+        }
+    }
+}
+
 impl Target {
     pub fn verdict(&self) -> &'static str {
-        match (self.measured, self.bound) {
+        match (self.figure.measured, self.bound) {
             (None, _) => "**not measured**",
             (Some(measured), Bound::AtMost(limit)) if measured <= limit => "met",
             (Some(measured), Bound::AtLeast(limit)) if measured >= limit => "met",
@@ -161,6 +218,17 @@ mod tests {
             "1,234,568",
         ];
         assert_eq!(shown, expected);
+    }
+
+    #[test]
+    fn a_saved_target_keeps_its_range() {
+        let mut report = Report::default();
+        report.at_most("", [2.0, 1.5, 3.0], 1.0, "");
+        report.at_most("", 2.0, 1.0, "");
+        report.at_most("", [f64::NAN; 3], 1.0, "");
+        let saved: Report = serde_json::from_value(serde_json::json!(report)).unwrap();
+        let shown: Vec<_> = saved.targets.iter().map(|t| t.figure.show("×")).collect();
+        assert_eq!(shown, ["2× (1.50–3)", "2×", "–"]);
     }
 
     #[test]

@@ -1,4 +1,8 @@
 //! What well-behaved readers wait beside a key, a client or a prefix that misbehaves.
+//!
+//! Half of the readers use `WAIT` and half poll, and all ask for cold keys. A read is timed from
+//! when it was due until it has its value, or the run ends. A misbehaving key or client shares
+//! their policy, and a prefix has its own.
 
 use std::thread::{self, sleep};
 use std::time::{Duration, Instant};
@@ -8,7 +12,7 @@ use guard_testkit::{Connection, Server};
 use self::Manner::{Block, Poll};
 use super::floods::{INTRICATE, LONGEST_KEY, hoard, leases, mget, read_absent, scrambled};
 use crate::output::Report;
-use crate::stats::{interleave, median, millis, most, percentile, spread};
+use crate::stats::{highest, interleave, median, millis, paired_spread, percentile};
 use crate::{Bench, Size};
 
 const LOAD: Duration = Duration::from_millis(50);
@@ -148,18 +152,13 @@ pub fn fairness(bench: &mut Bench, report: &mut Report) {
     report.table(["Beside", "p99, ms", "÷ beside nobody", "Least", "Most"]);
     let mut ratios = Vec::new();
     for (neighbour, beside) in neighbours.iter().zip(&p99s) {
-        let ratio = spread(
-            beside
-                .iter()
-                .zip(&p99s[0])
-                .map(|(with, alone)| with / alone),
-        );
+        let ratio = paired_spread(beside, &p99s[0]);
         let p99 = median(beside.iter().copied());
         report.row(neighbour.label, [p99].into_iter().chain(ratio));
-        ratios.push(ratio[0]);
+        ratios.push(ratio);
     }
     let what = "Well-behaved readers' p99, beside the worst neighbour ÷ alone";
-    report.at_most(what, most(ratios), 2.0, "×");
+    report.at_most(what, highest(ratios), 2.0, "×");
 }
 
 fn p99_beside(neighbour: &Neighbour, size: Size) -> f64 {

@@ -1,11 +1,13 @@
 //! How much of a small cache is left after a flood or a dead job.
+//!
+//! The server has no policy, and values of 1 KB. A flood goes on when it is refused.
 
 use guard_testkit::{Connection, Server, wait_until};
 
 use super::floods::{batches, hoard, keys, longest_key, read_absent};
 use crate::output::Report;
 use crate::raw::scheme::value;
-use crate::stats::{least, most, spread};
+use crate::stats::{lowest, most, spread};
 use crate::{Bench, Size};
 
 const MB: u64 = 1 << 20;
@@ -82,11 +84,11 @@ pub fn survival(bench: &mut Bench, report: &mut Report) {
             let (left, peak): (Vec<_>, Vec<_>) = runs.unzip();
             let (left, peak) = (spread(left), most(peak));
             report.row(flood.label, left.into_iter().chain([peak]));
-            shares.push(left[0]);
+            shares.push(left);
             peaks.push(peak);
         }
         let what = format!("Values left in a {fullness} cache, after the worst flood");
-        report.at_least(&what, least(shares), 90.0, "%");
+        report.at_least(&what, lowest(shares), 90.0, "%");
     }
     report.at_most("… peak memory ÷ `maxmemory`", most(peaks), 1.25, "×");
 }

@@ -1,4 +1,9 @@
 //! Memory for tags, in the entries and in the index, beside a Redis set for each tag.
+//!
+//! The figure is the growth of `used_memory` with tags, less that without. Keys have 17 bytes and
+//! tags 12. It does not vary, so it comes from one run.
+
+use std::time::{Duration, Instant};
 
 use guard_testkit::{Server, wait_until};
 
@@ -32,8 +37,6 @@ fn growth(keeper: Keeper, entries: u64, tags: u64, distinct: u64) -> Growth {
         wait_until_idle(&server);
         server.count("used_memory") as f64
     };
-    // Nothing reads the entries, so they stay until this is undone.
-    server.ok("DEBUG SET-ACTIVE-EXPIRE 0");
     // The first INFO allocates too.
     used();
     let before = used();
@@ -42,9 +45,6 @@ fn growth(keeper: Keeper, entries: u64, tags: u64, distinct: u64) -> Growth {
         tags,
         ..Stock::under("search:")
     };
-    if keeper == Keeper::Guard {
-        stock.ttl_seconds = 1;
-    }
     let each = entries / LENGTHS;
     for nth in 0..LENGTHS {
         stock.value_bytes = 100 + 9 * nth as usize;
@@ -59,8 +59,16 @@ fn growth(keeper: Keeper, entries: u64, tags: u64, distinct: u64) -> Growth {
     }
     let indexed = server.count("guard_tag_members");
     assert_eq!(indexed, entries * tags, "the pairs of tag and key");
-    server.ok("DEBUG SET-ACTIVE-EXPIRE 1");
+    let expire = |id| format!("PEXPIRE {}{id:010} 1", stock.prefix);
+    for nth in 0..LENGTHS {
+        (server.connect()).pipeline((nth * each..(nth + 1) * each).map(expire));
+    }
     wait_until("the entries to expire", || server.run("DBSIZE").int() == 0);
+    // The index finds its dead by sampling. What it still has after this long counts as left over.
+    let start = Instant::now();
+    while server.count("guard_tag_members") > 0 && start.elapsed() < Duration::from_secs(10) {
+        wait_until_idle(&server);
+    }
     Growth {
         filled,
         expired: used() - before,

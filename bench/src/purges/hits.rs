@@ -1,4 +1,6 @@
 //! What tags, and purges that are still being swept, add to a hit.
+//!
+//! Each run with tags has a fresh server. The purges cover other tenants than the one that is read.
 
 use guard_testkit::Server;
 
@@ -8,7 +10,7 @@ use crate::output::Report;
 use crate::raw::scheme::{Scheme, value};
 use crate::raw::trial::{Cost, Ids, Trial, compare_in};
 use crate::raw::wire::Pace;
-use crate::stats::{median, most, spread};
+use crate::stats::{highest, median, spread};
 use crate::{Bench, Size};
 
 const TAGS: [u64; 3] = [1, 5, 20];
@@ -54,10 +56,10 @@ fn with_tags(size: Size, report: &mut Report) {
         let ns = median(runs.iter().map(|costs| costs[nth].ns()));
         let ratio = spread(runs.iter().map(|costs| costs[nth].over(&costs[0])));
         report.row(tags.to_string(), [ns].into_iter().chain(ratio));
-        ratios.extend((tags > 0).then_some(ratio[0]));
+        ratios.extend((tags > 0).then_some(ratio));
     }
     let what = "A hit with tags ÷ without, server CPU, the worst";
-    report.at_most(what, most(ratios), TARGET, "×");
+    report.at_most(what, highest(ratios), TARGET, "×");
 }
 
 /// A hit's server CPU in ns, and as a multiple of that of `GET` in the same rounds.
@@ -116,6 +118,6 @@ fn while_pending(size: Size, report: &mut Report) {
         );
         report.row(pending.to_string(), own.into_iter().chain([all]));
         let what = format!("A hit itself, with {pending} pending ÷ with no purges, server CPU");
-        report.at_most(&what, own[0], TARGET, "×");
+        report.at_most(&what, own, TARGET, "×");
     }
 }

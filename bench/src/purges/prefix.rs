@@ -1,4 +1,7 @@
 //! A prefix purge in a small keyspace and in a large one, beside `SCAN` with `UNLINK`.
+//!
+//! The runs share their servers, which get the purged entries anew each time. Unlike a purge, a
+//! scan does not fence a fill whose key does not exist yet.
 
 use guard_testkit::{Connection, Server};
 
@@ -8,7 +11,7 @@ use super::timing::{self, Timing, each};
 use crate::Bench;
 use crate::host::with_probe;
 use crate::output::{Report, show};
-use crate::stats::{interleave, median, most, paired_ratio};
+use crate::stats::{highest, interleave, paired_spread, spread};
 
 const PURGED: &str = "tenant:1:";
 
@@ -67,10 +70,13 @@ pub fn prefix(bench: &mut Bench, report: &mut Report) {
     let (small, large) = (&runs[0], &runs[1]);
     report.at_most(
         "A prefix purge's time, among 10,000,000 keys ÷ among 100,000",
-        paired_ratio(&each(large, |run| run.reply), &each(small, |run| run.reply)),
+        paired_spread(&each(large, |run| run.reply), &each(small, |run| run.reply)),
         2.0,
         "×",
     );
-    let pauses = [small, large].map(|runs| median(each(runs, |run| run.pause)));
-    report.at_most("Its sweep: the longest pause", most(pauses), 10.0, " ms");
+    let pauses = [small, large].map(|runs| spread(each(runs, |run| run.pause)));
+    report.at_most("Its sweep: the longest pause", highest(pauses), 10.0, " ms");
+    let [ours, scan] = [1, 3].map(|nth| spread(each(&runs[nth], |run| run.reply)));
+    let what = "Purging a tenth of 10,000,000 keys by prefix, ms";
+    report.headline(what, ours, METHODS[1].0, scan);
 }

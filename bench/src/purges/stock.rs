@@ -27,7 +27,6 @@ pub struct Stock<'a> {
     pub prefix: &'a str,
     pub value_bytes: usize,
     pub tags: u64,
-    pub ttl_seconds: u64,
 }
 
 /// As long as `product:1234`.
@@ -42,7 +41,6 @@ impl<'a> Stock<'a> {
             prefix,
             value_bytes: 100,
             tags: 0,
-            ttl_seconds: LONGER_THAN_A_RUN,
         }
     }
 
@@ -65,7 +63,7 @@ impl<'a> Stock<'a> {
 
     fn write(&self) -> Operation {
         let (key, tags) = (format!("{}{ID}", self.prefix), self.tags as usize);
-        let entry = format!("{key} {} EX {}", value(self.value_bytes), self.ttl_seconds);
+        let entry = format!("{key} {} EX {LONGER_THAN_A_RUN}", value(self.value_bytes));
         match self.keeper {
             Keeper::Guard if tags == 0 => {
                 Operation::new(&array(&format!("GUARD.SETJ {entry}")), OK)
@@ -79,7 +77,7 @@ impl<'a> Stock<'a> {
             }
             Keeper::Sets => {
                 let join = array(&format!("SADD t:{ID} {key}"))
-                    + &array(&format!("EXPIRE t:{ID} {}", self.ttl_seconds));
+                    + &array(&format!("EXPIRE t:{ID} {LONGER_THAN_A_RUN}"));
                 Operation::new(
                     &(array(&format!("SET {entry}")) + &join.repeat(tags)),
                     &(OK.to_owned() + &":1\r\n:1\r\n".repeat(tags)),

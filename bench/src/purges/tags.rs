@@ -1,4 +1,8 @@
 //! A tag purge, beside a tag that is kept as a Redis set.
+//!
+//! Each entry has one tag. The sets are on a server without the module. They are purged in two
+//! ways, and the quicker counts: in pages, or by one script, which saves round trips and stops the
+//! server meanwhile.
 
 use guard_testkit::{Connection, Server};
 
@@ -7,7 +11,7 @@ use super::stock::{Keeper, Stock, tag};
 use super::timing::{self, Timing, each};
 use crate::host::with_probe;
 use crate::output::{Report, show};
-use crate::stats::{interleave, least, median, most, paired_ratio};
+use crate::stats::{highest, interleave, lowest, paired_spread, spread};
 use crate::{Bench, Size};
 
 /// Above the number of any tag that is purged.
@@ -102,17 +106,34 @@ pub fn tags(bench: &mut Bench, report: &mut Report) {
         let [ours, alone, scan, script] = [0, 1, 2, 3].map(|n| each(&runs[n], |run| run.reply));
         report.at_least(
             &format!("{heading}: the reply, the quicker use of a set ÷ Guard"),
-            least([scan, script].map(|set| paired_ratio(&set, &ours))),
+            lowest([&scan, &script].map(|set| paired_spread(set, &ours))),
             2.0,
             "×",
         );
+        if matches == 10_000 {
+            let (what, set) = (
+                "Purging a tag on 10,000 entries, ms",
+                [scan, script].map(spread),
+            );
+            report.headline(what, spread(ours.clone()), "a Redis set", lowest(set));
+        }
         let deleted = [0, 1].map(|n| each(&runs[n], |run| run.deleted));
-        growths.push([[ours, alone], deleted].map(|[among, alone]| paired_ratio(&among, &alone)));
-        pauses.extend([0, 1].map(|n| median(each(&runs[n], |run| run.pause))));
+        growths.push([[ours, alone], deleted].map(|[among, alone]| paired_spread(&among, &alone)));
+        pauses.extend([0, 1].map(|n| spread(each(&runs[n], |run| run.pause))));
     }
     for (nth, until) in ["its reply", "all are deleted"].into_iter().enumerate() {
         let what = format!("Until {until}, among 1,000,000 other keys ÷ among none, the worst");
-        report.at_most(&what, most(growths.iter().map(|both| both[nth])), 1.5, "×");
+        report.at_most(
+            &what,
+            highest(growths.iter().map(|both| both[nth])),
+            1.5,
+            "×",
+        );
     }
-    report.at_most("A tag purge: the longest pause", most(pauses), 10.0, " ms");
+    report.at_most(
+        "A tag purge: the longest pause",
+        highest(pauses),
+        10.0,
+        " ms",
+    );
 }

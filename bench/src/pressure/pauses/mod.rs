@@ -1,4 +1,8 @@
 //! The server's longest pause at each documented limit, and in each clean-up.
+//!
+//! A pause is the CPU time of one turn of the server's event loop, as `bench/probe` sees it. It
+//! includes the server's own parsing and writing. Each figure is the longest from the start of the
+//! step until the server is idle again.
 
 mod clean_ups;
 mod limits;
@@ -7,7 +11,7 @@ use guard_testkit::{Command, Reply, Server};
 
 use crate::host::{take_pause, wait_until_idle};
 use crate::output::Report;
-use crate::stats::{most, spread};
+use crate::stats::{highest, spread};
 use crate::{Bench, Size};
 
 /// Each starts its own servers, and records one pause or several.
@@ -60,14 +64,14 @@ pub fn pauses(bench: &mut Bench, report: &mut Report) {
     }
     for (kind, heading, target) in KINDS {
         report.table([heading, "Longest pause, ms", "Least", "Most"]);
-        let mut medians = Vec::new();
+        let mut spreads = Vec::new();
         for (_, label, samples) in pauses.rows.iter().filter(|row| row.0 == kind) {
             let pause = spread(samples.iter().copied());
             report.row(*label, pause);
-            medians.push(pause[0]);
+            spreads.push(pause);
         }
         let what = format!("{heading}: the longest pause");
-        report.at_most(&what, most(medians), target, " ms");
+        report.at_most(&what, highest(spreads), target, " ms");
     }
 }
 
