@@ -71,6 +71,8 @@ pub fn herd(bench: &mut Bench, report: &mut Report) {
         if readers > READERS {
             // These two would open a connection for each reader.
             teams.retain(|team| !matches!(team.contender.id, "guard-commands" | "memcached"));
+            // And these are last by far, and slow to run.
+            teams.retain(|team| !matches!(team.contender.id, "spring-locking" | "redisson"));
             teams.retain(|team| team.contender.is_compiled());
         }
         let samples = interleave(&mut teams, rounds, |team, round| {

@@ -15,6 +15,8 @@ use crate::output::Report;
 use crate::stats::{highest, interleave, median, millis, paired_spread, percentile};
 use crate::{Bench, Size};
 
+/// They agree to a few percent.
+const RUNS: usize = 3;
 const LOAD: Duration = Duration::from_millis(50);
 /// At this pace they use about six of their policy's sixteen loads.
 const READERS: u32 = 16;
@@ -146,7 +148,7 @@ const NEIGHBOURS: [Neighbour; 11] = [
 
 pub fn fairness(bench: &mut Bench, report: &mut Report) {
     let mut neighbours = NEIGHBOURS;
-    let p99s = interleave(&mut neighbours, bench.size.runs().len(), |neighbour, _| {
+    let p99s = interleave(&mut neighbours, bench.size.pick(1, RUNS), |neighbour, _| {
         p99_beside(neighbour, bench.size)
     });
     report.table(["Beside", "p99, ms", "÷ beside nobody", "Least", "Most"]);
