@@ -136,7 +136,7 @@ pub fn copies(bench: &mut Bench, report: &mut Report) {
 fn megabytes_sent(team: &mut Team, size: Size) -> Option<f64> {
     const PROCESSES: usize = 4;
     let calls = vec![Call::default(); size.pick(200, 2_000)];
-    let origin = Origin::Bulky(Duration::from_millis(size.pick(300, 1_000)));
+    let origin = Origin::Bulky(Duration::from_millis(size.pick(300, 1_500)));
     team.workers(PROCESSES);
     let before = team.redis.count("total_net_output_bytes");
     let done = team.replay(PROCESSES, &fresh_name(), &origin, &calls, PATIENCE)?;
