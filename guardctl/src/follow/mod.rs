@@ -26,7 +26,7 @@ use crate::stop::Stop;
 use crate::text;
 use cache::Cache;
 use journal::Journal;
-use origin::{Job, Origin};
+use origin::{Job, Origin, Unreadable};
 use rules::Rules;
 
 const FIRST_PAUSE: Duration = Duration::from_millis(100);
@@ -157,7 +157,7 @@ async fn follow(job: &Job, fleet: &mut Fleet) -> Result<Exit> {
                 (has_worked, pause) = (true, FIRST_PAUSE);
             }
             // What has never worked is more likely a mistake than an outage.
-            _ if !has_worked => return Err(error),
+            _ if !has_worked && !(job.may_set_up && error.is::<Unreadable>()) => return Err(error),
             _ => job.journal.interrupted(&error),
         }
         let is_recovered = started.elapsed() > 2 * LONGEST_PAUSE;

@@ -95,6 +95,18 @@ impl Problem {
     }
 }
 
+/// The log cannot be read past some place, however often that is tried.
+#[derive(Debug)]
+pub struct Unreadable(pub String);
+
+impl std::fmt::Display for Unreadable {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.write_str(&self.0)
+    }
+}
+
+impl std::error::Error for Unreadable {}
+
 /// The column that a rule means: the one of that name, or else of that name in another case.
 pub fn find_column<'a, C>(
     table: &Table,

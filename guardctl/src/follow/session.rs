@@ -11,7 +11,7 @@ use tokio::sync::mpsc;
 
 use super::batch::{Batch, Position};
 use super::cache::{Cache, Survey};
-use super::origin::{Hides, Job, Origin};
+use super::origin::{Hides, Job, Origin, Unreadable};
 use crate::exit::Exit;
 use crate::fleet::Fleet;
 use crate::units;
@@ -27,16 +27,14 @@ pub async fn run(job: &Job, fleet: &mut Fleet, has_worked: &mut bool) -> Result<
     let problems = origin.prepare().await?;
     problems.iter().for_each(|it| job.journal.problem(it));
     if problems.iter().any(|it| it.hides == Hides::Everything) {
-        let mut batch = Batch::default();
-        batch.purge_all(&job.rules, "the database's log cannot be read");
-        cache.apply(&batch).await?;
+        purge_blindly(job, &mut cache).await?;
         return Err(Exit::Source.error("the database has the problems above"));
     }
     let settled = Cell::new(0);
     let mut log = origin.read(from, &settled).await?;
 
     // Each has a loop of its own, so that a slow database or node holds up nothing else.
-    let (to_send, mut batches) = mpsc::channel(2);
+    let (to_send, mut batches) = mpsc::channel::<Result<Batch>>(2);
     let reading = async {
         while let Some(batch) = log.next().await {
             _ = to_send.send(batch).await;
@@ -62,7 +60,10 @@ pub async fn run(job: &Job, fleet: &mut Fleet, has_worked: &mut bool) -> Result<
                 _ = marks.tick() => progress.mark(&mut cache, &settled).await?,
                 Some(survey) = surveys.recv() => cache.review(survey).await?,
                 Some(batch) = batches.recv() => {
-                    let batch: Batch = batch.context("cannot read the database's log")?;
+                    if batch.as_ref().is_err_and(anyhow::Error::is::<Unreadable>) {
+                        purge_blindly(job, &mut cache).await?;
+                    }
+                    let batch = batch.context("cannot read the database's log")?;
                     cache.apply(&batch).await?;
                     if progress.catches_up_with(batch) {
                         progress.mark(&mut cache, &settled).await?;
@@ -79,6 +80,13 @@ pub async fn run(job: &Job, fleet: &mut Fleet, has_worked: &mut bool) -> Result<
         ended = reading => ended,
         ended = surveying => ended,
     }
+}
+
+/// The database takes writes that no session will see until someone mends it.
+async fn purge_blindly(job: &Job, cache: &mut Cache<'_>) -> Result<()> {
+    let mut batch = Batch::default();
+    batch.purge_all(&job.rules, "the database's log cannot be read");
+    cache.apply(&batch).await
 }
 
 #[derive(Default)]

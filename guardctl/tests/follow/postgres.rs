@@ -233,3 +233,18 @@ fn a_lost_slot_is_renewed_after_a_purge() {
     let _follower = scene.follow(BY_ID);
     assert!(!scene.has("user:1"));
 }
+
+#[test]
+#[ignore = "needs scripts/with-databases"]
+fn a_publication_that_was_gone_for_a_while_does_not_stop_it_for_good() {
+    let mut scene = Scene::new(Postgres, USERS);
+    drop(scene.follow(BY_ID));
+    scene.cache(&["user:1"]);
+    let name = format!("guard_{}", scene.name);
+    scene.run(&format!("DROP PUBLICATION {name}"));
+    scene.run("INSERT INTO users (id) VALUES (1)");
+    scene.run(&format!("CREATE PUBLICATION {name} FOR TABLE users, syncs"));
+    let _follower = scene.follow(BY_ID);
+    assert!(!scene.has("user:1"));
+    scene.invalidates("INSERT INTO users (id) VALUES (2)", "user:2", "user:3");
+}

@@ -1,5 +1,7 @@
 //! Streams ids to the filters that judge them, a batch at a time.
 
+use std::time::{Duration, Instant};
+
 use futures_util::future::try_join_all;
 use redis::{Cmd, FromRedisValue, cmd};
 
@@ -12,6 +14,8 @@ use crate::{Connection, Error, Node, Result};
 /// Small enough that one `ADD` does not hold up the server's readers.
 const BATCH_IDS: usize = 2000;
 const BATCH_BYTES: usize = 1 << 20;
+/// The server ends a build that has had no `ADD` for five minutes.
+const BATCH_AGE: Duration = Duration::from_secs(60);
 
 /// One primary's filter.
 #[derive(Debug)]
@@ -82,6 +86,7 @@ pub(super) struct Feed {
     /// Ids and their slots. They stay until acknowledged, so a failed flush loses none.
     batch: Vec<(Vec<u8>, u16)>,
     batch_bytes: usize,
+    batch_began: Option<Instant>,
 }
 
 impl Feed {
@@ -118,7 +123,8 @@ impl Feed {
     pub async fn add(&mut self, id: &[u8]) -> Result<()> {
         self.batch.push((id.to_vec(), self.slot(id)));
         self.batch_bytes += id.len();
-        if self.batch.len() >= BATCH_IDS || self.batch_bytes >= BATCH_BYTES {
+        let is_old = self.batch_began.get_or_insert_with(Instant::now).elapsed() >= BATCH_AGE;
+        if self.batch.len() >= BATCH_IDS || self.batch_bytes >= BATCH_BYTES || is_old {
             self.flush().await?;
         }
         Ok(())
@@ -128,7 +134,7 @@ impl Feed {
         let sends = (self.filters.iter_mut()).map(|filter| filter.add(&self.prefix, &self.batch));
         self.new_ids += try_join_all(sends).await?.into_iter().sum::<u64>();
         self.batch.clear();
-        self.batch_bytes = 0;
+        (self.batch_bytes, self.batch_began) = (0, None);
         Ok(())
     }
 

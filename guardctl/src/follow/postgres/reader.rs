@@ -13,9 +13,10 @@ use super::Origin;
 use super::catalog::{Catalog, Family};
 use super::relation::Relation;
 use super::replication::{Message, Replication};
+use super::setup;
 use super::snapshot::Snapshot;
 use crate::follow::batch::{Batch, Position, Probes};
-use crate::follow::origin::{self, Hides, LONGEST_SILENCE, MESSAGES_PER_BATCH, timely};
+use crate::follow::origin::{self, Hides, LONGEST_SILENCE, MESSAGES_PER_BATCH, Unreadable, timely};
 use crate::follow::rules::Rules;
 
 const INSPECT_EVERY: Duration = Duration::from_secs(1);
@@ -107,7 +108,13 @@ impl<'a> Reader<'a> {
         let waited = timeout_at(self.probes.due.into(), self.replication.receive()).await;
         let (mut message, mut count) = (waited.ok(), 0);
         while let Some(next) = message.take() {
-            self.take(next?)?;
+            match next {
+                Ok(next) => self.take(next)?,
+                Err(error) if error.is::<Unreadable>() => {
+                    return Err(self.give_up_slot(error).await);
+                }
+                Err(error) => return Err(error),
+            }
             count += 1;
             if count < MESSAGES_PER_BATCH && !self.batch.is_full() {
                 message = self.replication.receive().now_or_never();
@@ -130,6 +137,22 @@ impl<'a> Reader<'a> {
         });
         batch.complete_at = (self.probes.reached(|&end| end <= order)).filter(|_| !self.is_blind);
         Ok(batch)
+    }
+
+    /// The next session makes a new one.
+    async fn give_up_slot(&mut self, error: anyhow::Error) -> anyhow::Error {
+        let (job, name) = (self.origin.job, &self.origin.name);
+        let drop = format!("SELECT pg_drop_replication_slot('{name}')");
+        if job.may_set_up
+            && setup::run(&mut self.origin.sql, &job.journal, &drop)
+                .await
+                .is_ok()
+        {
+            return error;
+        }
+        error.context(format!(
+            "the slot is older than its publication: run {drop}, and --setup"
+        ))
     }
 
     fn take(&mut self, message: Message) -> Result<()> {

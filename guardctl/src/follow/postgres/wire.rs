@@ -17,10 +17,13 @@ use sqlx_core::net::tls::{self, CertificateInput, TlsConfig};
 use sqlx_core::net::{self, BufferedSocket, Socket, SocketIntoBox};
 
 use crate::exit::Exit;
+use crate::follow::origin::Unreadable;
 
 /// The start of a copy in both directions, which `postgres-protocol` does not know.
 const COPY_BOTH: u8 = b'W';
 const OBJECT_IN_USE: &[u8] = b"55006";
+/// The publication did not exist at that place in the log, and so never will.
+const UNDEFINED_OBJECT: &[u8] = b"42704";
 
 pub struct Wire(BufferedSocket<Box<dyn Socket>>);
 
@@ -180,10 +183,10 @@ async fn open(
 fn error(refusal: &ErrorResponseBody) -> Result<anyhow::Error> {
     let field = |kind| refusal.fields().find(|field| Ok(field.type_() == kind));
     let text = field(b'M')?.map(|it| String::from_utf8_lossy(it.value_bytes()).into_owned());
-    Ok(
-        match field(b'C')?.is_some_and(|code| code.value_bytes() == OBJECT_IN_USE) {
-            true => Exit::Busy.error(text.unwrap_or_default()),
-            false => anyhow!(text.unwrap_or_default()),
-        },
-    )
+    let text = text.unwrap_or_default();
+    Ok(match field(b'C')?.as_ref().map(|code| code.value_bytes()) {
+        Some(OBJECT_IN_USE) => Exit::Busy.error(text),
+        Some(UNDEFINED_OBJECT) => Unreadable(text).into(),
+        _ => anyhow!(text),
+    })
 }
