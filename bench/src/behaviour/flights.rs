@@ -120,7 +120,10 @@ pub fn flights(bench: &mut Bench, report: &mut Report) {
         )
     };
     let mut ratios = Vec::new();
-    let trials: [(_, &dyn Fn(&Scheme) -> Trial); 2] = [("hit", &hit), ("miss and fill", &fill)];
+    let trials = [
+        ("hit", &hit as &dyn Fn(&Scheme) -> Trial),
+        ("miss and fill", &fill),
+    ];
     for (name, trial) in trials {
         let runs: Vec<_> = (bench.size.runs())
             .map(|_| compare_in(bench.size.pick(3, 7), schemes.each_ref().map(trial)))

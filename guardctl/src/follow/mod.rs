@@ -151,13 +151,14 @@ async fn follow(job: &Job, fleet: &mut Fleet) -> Result<Exit> {
     loop {
         let started = Instant::now();
         let Err(error) = session::run(job, fleet, &mut has_worked).await;
+        let is_mended = job.may_set_up && error.is::<Unreadable>();
         match Exit::of(&error) {
             Exit::Busy => {
                 job.journal.standing_by(&error);
                 (has_worked, pause) = (true, FIRST_PAUSE);
             }
             // What has never worked is more likely a mistake than an outage.
-            _ if !has_worked && !(job.may_set_up && error.is::<Unreadable>()) => return Err(error),
+            _ if !has_worked && !is_mended => return Err(error),
             _ => job.journal.interrupted(&error),
         }
         let is_recovered = started.elapsed() > 2 * LONGEST_PAUSE;

@@ -28,7 +28,9 @@ const connect = (model: Client) => open((own) => model.duplicate(own) as Client,
 
 export function nodeRedis(client: Client | RedisClusterType): Driver {
   if (!("masters" in client)) {
-    const send: Driver["send"] = (command, _, asBytes) => client.sendCommand(command, mapping(asBytes));
+    // The driver merges its options with ours for each command, which is several times slower if ours add a field.
+    const mapped = client.withTypeMapping({});
+    const send: Driver["send"] = (command, _, asBytes) => mapped.sendCommand(command, mapping(asBytes));
     return { ...basics(client), ...onePrimary(send), connect: async () => connect(client) };
   }
 

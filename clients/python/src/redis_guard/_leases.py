@@ -97,11 +97,15 @@ class Inbox:
                 if is_refusal(reply):
                     log.error("GUARD.LISTEN is refused, so callers cannot wait: %r", reply)
                 return
+            answered = []
             for key, answer, names in reply[1]:
                 for name in names:
                     if ticket := self._tickets.get(name):
                         ticket.answers.append((key, answer))
-                        ticket.signal.set()
+                        answered.append(ticket)
                     # Checked afterwards, since its caller may be leaving just now.
                     if name not in self._tickets:
                         self._leases.decline([(key, answer)])
+            # Only now, or callers that decode would hold up the rest until those asked again.
+            for ticket in answered:
+                ticket.signal.set()

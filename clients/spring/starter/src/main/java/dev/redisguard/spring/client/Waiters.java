@@ -11,10 +11,13 @@ import java.util.Iterator;
 import java.util.List;
 import java.util.Map;
 import java.util.concurrent.ConcurrentHashMap;
+import java.util.concurrent.TimeUnit;
 import java.util.concurrent.atomic.AtomicLong;
 
 /** The callers whose answers will come through an inbox. Each repeats its read every second, in case one was lost. */
 final class Waiters {
+
+    private static final long ANSWERED_NANOS = TimeUnit.MINUTES.toNanos(1);
 
     private record Id(String ticket, String key) {}
 
@@ -42,15 +45,17 @@ final class Waiters {
 
     void deliver(String key, Object answer, List<?> tickets) {
         Read read = client.leases.parse(key, answer);
-        boolean taken = false;
+        List<Waiter> answered = new ArrayList<>(tickets.size());
         for (Object ticket : tickets) {
             Waiter waiter = all.get(new Id(Replies.text(ticket), key));
             if (waiter != null && read != Read.WAIT) {
-                waiter.hear(waiter.keyspace.adopt(read));
-                taken = true;
+                // Callers that decode can hold up this thread, and a repeat would fetch the value again.
+                waiter.askAgainIn(ANSWERED_NANOS);
+                answered.add(waiter);
             }
         }
-        if (!taken && read.lease() != null) {
+        answered.forEach(waiter -> waiter.hear(waiter.keyspace.adopt(read)));
+        if (answered.isEmpty() && read.lease() != null) {
             client.threads.blocking().execute(read::abandon);
         }
     }
