@@ -1,5 +1,6 @@
 //! Reads and writes of Zipf-distributed rows in PostgreSQL, at a fixed arrival rate.
 //!
+//! Ids follow Zipf's law with exponent 0.99, and the cache starts cold.
 //! Every contender is counted, and then Guard and the compiled peers that had no stale or failed
 //! read are timed. A write commits and then invalidates. All have a TTL of 2 s with no jitter
 //! (memcached counts in whole seconds, so its entries end up to a second sooner), and ten database
