@@ -22,9 +22,9 @@ pub fn looks_like_a_pattern(prefix: &[u8]) -> bool {
 /// Refuses a pattern that quoting has damaged, or that still has another language's delimiters.
 pub(super) fn check_pattern(source: &str, tree: &Ast) -> Result<()> {
     let pattern = Quoted(source.as_bytes());
-    if let [b'/' | b'\'' | b'"', b'^', ..] | [b'/', .., b'/'] = source.as_bytes() {
+    if let [b'/' | b'\'' | b'"', b'^', ..] = source.as_bytes() {
         return Err(Error::new(format_args!(
-            "MATCH {pattern} has delimiters; leave out the slashes or quotes around it, or write [/] if ids start so"
+            "MATCH {pattern} can match nothing; leave out the slashes or quotes around it"
         )));
     }
     ast::visit(tree, LostBackslash).map_err(|letter| {

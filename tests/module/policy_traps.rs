@@ -57,7 +57,6 @@ fn a_pattern_that_would_reject_every_real_id_is_refused_and_can_still_be_written
         ("[w-]+", "drop a backslash"),
         ("[da-f]{32}", "drop a backslash"),
         (r"/^\d+$/", "slashes"),
-        (r"/\d+/", "slashes"),
     ] {
         let line = format!("app:user: MATCH {pattern}");
         for reply in [

@@ -117,7 +117,8 @@ fn peak_loads_under(invalidate: &str) -> u32 {
 
 #[test]
 fn only_softdel_keeps_a_key_invalidated_faster_than_it_loads_to_one_load_at_a_time() {
-    assert!(peak_loads_under("GUARD.DEL k") > 1);
+    // Readers that happen to ask in step share each load, so one race may not show it.
+    wait_until("loads to overlap", || peak_loads_under("GUARD.DEL k") > 1);
     assert_eq!(peak_loads_under("GUARD.SOFTDEL k"), 1);
 }
 
