@@ -40,7 +40,8 @@ install: module guardctl ## Install the module, guardctl and a policy file under
 	@echo "Add to your redis.conf:"
 	@echo "    loadmodule $(PREFIX)/lib/redis/modules/libredis_guard.so"
 	@echo "    guard.policy-file $(POLICIES)"
-	@echo "In that file, size MAXLOADS as the queries that your database can run at once."
+	@echo "In that file, size MAXLOADS as the queries that your database can run at once,"
+	@echo "divided by the number of primaries and of policies."
 	@echo "For GUARD.POLICY SAVE, the server's user must be able to write its directory."
 
 dist: module guardctl ## Pack the module, guardctl and a config into dist/
