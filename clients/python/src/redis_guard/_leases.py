@@ -2,6 +2,7 @@
 
 import itertools
 import secrets
+import threading
 import time
 from collections import deque
 from collections.abc import Iterable, Sequence
@@ -70,6 +71,8 @@ class Ticket:
 class Inbox:
     def __init__(self, router: Router, leases: Leases) -> None:
         self.name = secrets.token_hex(12).encode()
+        # Hundreds of threads that all want the interpreter spend their time waking each other.
+        self.decoding = threading.RLock()
         self._router = router
         self._leases = leases
         self._numbers = itertools.count()

@@ -4,6 +4,7 @@ import asyncio
 import contextvars
 import time
 from collections.abc import Awaitable, Callable, Iterable, Sequence
+from contextlib import nullcontext
 from typing import TYPE_CHECKING, Any
 
 from ._codec import TAGGED, UNCACHEABLE
@@ -164,7 +165,8 @@ class Read:
                 self._uncached.append(key) if data == UNCACHEABLE else self._bypass(key)
             return False
         try:
-            self._values[key] = core.codec.decode(data, self._loader)
+            with core.inbox.decoding if self._ticket else nullcontext():
+                self._values[key] = core.codec.decode(data, self._loader)
         except Exception as error:
             log.info("reloading %.200r, which cannot be decoded: %r", core.name(key), error)
             core.report("undecodable", key, error=error)
