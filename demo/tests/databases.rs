@@ -3,11 +3,10 @@
 mod support;
 
 use std::io::{BufRead, BufReader};
-use std::process::Command;
 use std::time::{Duration, Instant};
 
 use sqlx::{AnyConnection, Connection, Executor};
-use support::{assert_table_dropped, cells, demo, play, row};
+use support::{assert_table_dropped, cells, demo, interrupt, play, row};
 
 async fn plays_on(variable: &str) {
     let url = std::env::var(variable).expect(variable);
@@ -135,15 +134,7 @@ async fn an_interrupt_while_the_slot_is_being_made_leaves_nothing() {
         tokio::time::sleep(Duration::from_millis(20)).await;
     }
 
-    let interrupt = format!("kill -INT {}", running.id());
-    assert!(
-        Command::new("sh")
-            .args(["-c", &interrupt])
-            .status()
-            .expect("run sh")
-            .success()
-    );
-    assert!(!running.wait().expect("an exit status").success());
+    interrupt(&mut running);
     assert_eq!(traces().await, before);
     assert_table_dropped(&url, &first_line).await;
 }

@@ -3,9 +3,8 @@
 mod support;
 
 use std::io::{BufRead, BufReader};
-use std::process::Command;
 
-use support::{assert_table_dropped, cells, demo, play, row};
+use support::{assert_table_dropped, cells, demo, interrupt, play, row};
 
 /// The queries in each second of the right half of a scene's histogram.
 fn guarded_bars(output: &str, scene: &str) -> Vec<u64> {
@@ -93,15 +92,7 @@ async fn an_interrupted_demo_drops_its_table() {
     let mut output = BufReader::new(running.stdout.take().expect("a pipe")).lines();
     let first_line = output.next().expect("a line").expect("text");
 
-    let interrupt = format!("kill -INT {}", running.id());
-    assert!(
-        Command::new("sh")
-            .args(["-c", &interrupt])
-            .status()
-            .expect("run sh")
-            .success()
-    );
-    assert!(!running.wait().expect("an exit status").success());
+    interrupt(&mut running);
     assert_table_dropped(&url, &first_line).await;
 }
 

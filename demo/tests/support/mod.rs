@@ -1,6 +1,6 @@
 //! Runs the demo as a user does, and reads its tables.
 
-use std::process::{Command, Stdio};
+use std::process::{Child, Command, Stdio};
 
 use sqlx::{AnyConnection, Connection};
 
@@ -62,4 +62,12 @@ pub async fn assert_table_dropped(url: &str, output: &str) {
         matches!(select, Err(sqlx::Error::Database(_))),
         "{table} is still there"
     );
+}
+
+/// Sends Ctrl-C, after which the demo must end, and not with success.
+pub fn interrupt(running: &mut Child) {
+    let kill = format!("kill -INT {}", running.id());
+    let sent = Command::new("sh").args(["-c", &kill]).status();
+    assert!(sent.expect("run sh").success());
+    assert!(!running.wait().expect("an exit status").success());
 }
