@@ -78,6 +78,9 @@ impl Guard {
             }
             Event::Loaded => {
                 self.reset();
+                if let Some(cluster) = &mut self.cluster {
+                    cluster.forget_imports();
+                }
                 self.end_load(server);
             }
             Event::Flushing(db) => self.engine.flushed(db),
@@ -98,6 +101,9 @@ impl Guard {
             let now = self.now();
             self.engine.evicted(key, now);
             self.restart.evicted();
+        }
+        if event == KeyEvent::Arrived {
+            self.confirm_arrival(server, name.as_ref());
         }
         self.follow_key(server, event, name);
     }

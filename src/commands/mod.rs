@@ -168,9 +168,7 @@ impl Module for Guard {
     }
 
     fn message(server: &mut Server, message: &[u8]) {
-        Self::enter(server, |guard, server| {
-            guard.take_relayed_purges(server, message)
-        });
+        Self::enter(server, |guard, server| guard.on_message(server, message));
     }
 
     fn info(info: &mut Info) {

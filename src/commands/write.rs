@@ -59,7 +59,7 @@ fn store(
     if !tags.is_empty() {
         guard.watch_keys(server);
     }
-    if options.lease.is_none() && options.lag.is_some() {
+    if options.lease.is_none() {
         guard.confirm_slot(server, write.key.name);
     }
     let key = server.open(arg);

@@ -56,7 +56,16 @@ impl SlotSet {
 
     /// The same on every node and in every release.
     pub fn digest(&self) -> u64 {
-        xxhash_rust::xxh3::xxh3_64(self.0.map(u64::to_le_bytes).as_flattened())
+        xxhash_rust::xxh3::xxh3_64(&self.to_bytes())
+    }
+
+    pub fn to_bytes(&self) -> Vec<u8> {
+        self.0.map(u64::to_le_bytes).concat()
+    }
+
+    pub fn from_bytes(bytes: &[u8]) -> Option<Self> {
+        let words: [[u8; 8]; SLOTS / 64] = bytes.as_chunks().0.try_into().ok()?;
+        Some(Self(words.map(u64::from_le_bytes)))
     }
 
     pub fn covers(&self, other: &Self) -> bool {

@@ -12,8 +12,8 @@ const SIGNATURE: &[u8] = b"guard";
 
 impl Server {
     /// To every other node that is in reach. Nothing says whether it arrived.
-    pub fn broadcast(&self, message: &[u8]) {
-        let signed = [SIGNATURE, message].concat();
+    pub fn broadcast(&self, topic: u8, message: &[u8]) {
+        let signed = [SIGNATURE, &[topic], message].concat();
         let (bytes, len) = (signed.as_ptr().cast(), signed.len() as u32);
         // SAFETY: the context is live, null stands for all nodes, and the server copies the bytes.
         unsafe {

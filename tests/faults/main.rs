@@ -25,6 +25,7 @@ mod replicas;
 mod restart;
 mod slots;
 mod soak;
+mod stranded;
 mod support;
 mod tracking;
 mod transactions;

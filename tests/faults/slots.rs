@@ -1,6 +1,6 @@
 //! Slots that move. Every key here has the tag `{b}`, whose slot starts on node 0.
 
-use guard_testkit::{Cluster, Connection, Server, wait_until};
+use guard_testkit::{Cluster, Connection, Server};
 
 use crate::support::*;
 
@@ -78,104 +78,6 @@ fn an_aborted_migration_loses_no_id_and_no_invalidation() {
     assert_admits_new_id(source);
     assert_eq!(source.run("GUARD.GATE INFO user:")["reason"], "slots");
     assert_lag_fences(source, "{b}changed", snapshot);
-}
-
-/// An abort strands keys on the target, where no invalidation reaches them.
-fn assert_stranded_entries_stay_dead(plain_keys: usize, move_slot: impl Fn(&Cluster) -> bool) {
-    let cluster = Cluster::start();
-    let (source, target) = (&cluster.nodes[0], &cluster.nodes[1]);
-    let for_all_keys = |command: &'static str| {
-        (0..2500).map(move |id| command.replace('$', &format!("{{b}}{id}")))
-    };
-    cluster.begin_move(SLOT, 1);
-    let plain_writes = (0..plain_keys).map(|id| format!("SET {{b}}{id}:plain v"));
-    let writes = for_all_keys("GUARD.SETJ $ old").chain(plain_writes);
-    let replies = target
-        .connect()
-        .pipeline(writes.flat_map(|write| ["ASKING".to_owned(), write]));
-    assert!(replies.iter().all(|reply| *reply == "OK"));
-    abort_move(&cluster, SLOT, 1);
-    source.connect().pipeline(for_all_keys("GUARD.DEL $"));
-    if !move_slot(&cluster) {
-        return;
-    }
-
-    let assert_all_miss = || {
-        for reply in target.connect().pipeline(for_all_keys("GUARD.PEEK $")) {
-            assert_eq!(reply, "miss");
-        }
-    };
-    assert_all_miss();
-    wait_for_hits(target);
-    assert_all_miss();
-}
-
-/// Waits until the node has purged the slot, and trusts its entries again.
-fn wait_for_hits(node: &Server) {
-    wait_until("the slot to serve hits again", || {
-        node.ok("GUARD.SETJ {b}other new");
-        node.run("GUARD.PEEK {b}other") == "hit new"
-    });
-}
-
-#[test]
-fn entries_stranded_by_an_abort_are_not_served_after_a_later_migration() {
-    assert_stranded_entries_stay_dead(1200, |cluster| {
-        cluster.move_slot(SLOT, 1);
-        assert_eq!(cluster.nodes[1].run("GET {b}7:plain"), "v");
-        true
-    });
-}
-
-#[test]
-fn stranded_entries_are_found_among_any_number_of_plain_keys() {
-    assert_stranded_entries_stay_dead(120_000, |cluster| {
-        let target = &cluster.nodes[1];
-        target.ok("GUARD.SETJ {c}elsewhere v");
-        cluster.move_slot(SLOT, 1);
-        wait_for_hits(target);
-        assert_eq!(target.run("GUARD.PEEK {c}elsewhere"), "hit v");
-        assert_eq!(target.run("DBSIZE"), 120_002);
-        true
-    });
-}
-
-#[test]
-fn entries_stranded_by_an_abort_are_not_served_after_a_later_atomic_migration() {
-    // Valkey 9.1 crashes, with or without the module, if it imports a slot in which it has keys.
-    assert_stranded_entries_stay_dead(0, |cluster| {
-        let target = &cluster.nodes[1];
-        wait_until("the entries to go", || {
-            !target.is_valkey() || target.run("DBSIZE") == 0
-        });
-        move_atomically(cluster, SLOT, 1)
-    });
-}
-
-#[test]
-fn entries_stranded_in_any_database_are_not_served_where_a_cluster_has_several() {
-    if !has_cluster_databases() {
-        return;
-    }
-    let cluster = Cluster::start_with(&Server::builder().config("cluster-databases 16"), false);
-    let (source, target) = (&cluster.nodes[0], &cluster.nodes[1]);
-    let in_each_database = |node: &Server, commands: &[&str]| {
-        [0, 1, 15].map(|db| {
-            let mut client = node.connect();
-            client.ok(format!("SELECT {db}"));
-            client.pipeline(commands).pop().unwrap()
-        })
-    };
-    cluster.begin_move(SLOT, 1);
-    let writes = ["ASKING", "SET {b}plain v", "ASKING", "GUARD.SETJ {b}k old"];
-    assert_eq!(in_each_database(target, &writes), ["OK"; 3]);
-    abort_move(&cluster, SLOT, 1);
-    in_each_database(source, &["GUARD.DEL {b}k"]);
-    cluster.move_slot(SLOT, 1);
-
-    wait_for_hits(target);
-    assert_eq!(in_each_database(target, &["GUARD.PEEK {b}k"]), ["miss"; 3]);
-    assert_eq!(in_each_database(target, &["GET {b}plain"]), ["v"; 3]);
 }
 
 #[test]

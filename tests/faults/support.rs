@@ -143,6 +143,14 @@ pub fn has_cluster_databases() -> bool {
     probe.is_valkey() && probe.version() >= (9, 0)
 }
 
+/// Moves a slot to a node, and says whether this server has that way of doing it.
+pub type Move = fn(&Cluster, u16, usize) -> bool;
+
+pub fn move_key_by_key(cluster: &Cluster, slot: u16, to: usize) -> bool {
+    cluster.move_slot(slot, to);
+    true
+}
+
 /// Moves a slot with the server's atomic migration. False if it has none.
 pub fn move_atomically(cluster: &Cluster, slot: u16, to: usize) -> bool {
     let has_begun = begin_atomic_move(cluster, slot, to);

@@ -5,7 +5,7 @@
 
 use std::collections::{BTreeMap, VecDeque};
 
-use super::{Cluster, layout::Layout};
+use super::{Cluster, PURGES, layout::Layout};
 use crate::{
     commands::Guard,
     engine::{
@@ -56,7 +56,7 @@ impl Guard {
             it.layout.is_migrating() || purged.pending.is_some() && it.is_exporting()
         };
         if self.cluster.as_deref().is_some_and(is_needed) {
-            server.broadcast(&pack(purge, purged.stamp));
+            server.broadcast(PURGES, &pack(purge, purged.stamp));
         }
     }
 
@@ -65,6 +65,7 @@ impl Guard {
             let ids = self.engine.pending_purges().into_iter();
             let pending = ids.filter_map(|id| self.engine.pending_purge(id));
             server.broadcast(
+                PURGES,
                 &pending
                     .flat_map(|(purge, stamp)| pack(purge, stamp))
                     .collect::<Vec<_>>(),
@@ -72,8 +73,7 @@ impl Guard {
         }
     }
 
-    pub(in crate::commands) fn take_relayed_purges(&mut self, server: &Server, message: &[u8]) {
-        self.confirm_slots(server);
+    pub(super) fn take_relayed_purges(&mut self, message: &[u8]) {
         let now = self.now();
         if let Some(Cluster { relay, .. }) = self.cluster.as_deref_mut() {
             relay.heard.truncate(MAX_HEARD - 1);

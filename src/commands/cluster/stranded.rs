@@ -1,12 +1,18 @@
-//! Entries that an aborted import left behind.
+//! Entries that an unfinished import left behind.
 //!
-//! The server keeps such keys while their invalidations go to the slot's owner, and serves them
-//! again if the slot comes back. So they are deleted: at the abort, and again when the slot
-//! returns, because newer servers hide the keys of a slot that they do not serve.
+//! The server keeps such keys while their invalidations go to the slot's owner. It serves them again
+//! if the slot comes back, and `redis-cli --cluster fix` returns them to the owner. So they are deleted:
+//!
+//! - when this node is told to abort;
+//! - when another node says that the slot has settled there, since it may have been told alone, or
+//!   have lost the migration in a failover;
+//! - when a slot comes here and has keys already, since newer servers hide them until then, and a
+//!   node that was down or a replica has heard nothing. An atomic import needs none of that: Redis
+//!   empties the slot first, and Valkey hides nothing.
 
 use std::collections::BTreeMap;
 
-use super::layout::Layout;
+use super::{doubt::Named, layout::Layout};
 use crate::{
     commands::keyspace::decode,
     engine::{
@@ -22,10 +28,11 @@ const KEYS_PER_LISTING: usize = 5;
 /// The server lists a slot from its start each time. Past this many keys that are not Guard's that
 /// would stall it, so the whole database is scanned instead.
 const MAX_FOREIGN_KEYS: usize = 4_000;
+/// When more slots than this come at once, the timer looks into them.
+const MAX_LOOKS: usize = 64;
 
 #[derive(Default)]
 pub struct Stranded {
-    awaiting_return: SlotSet,
     purging: BTreeMap<usize, Progress>,
 }
 
@@ -39,20 +46,45 @@ struct Progress {
 }
 
 impl Stranded {
-    pub fn update(&mut self, aborted: &SlotSet, before: &Layout, after: &Layout) {
-        for slot in aborted.iter().filter(|&slot| !before.owned.contains(slot)) {
-            self.awaiting_return.insert(slot);
-            self.purging.insert(slot, Progress::default());
+    /// `arrival` is the slot of a key that has just come, and so was not here before.
+    pub fn update(
+        &mut self,
+        server: &Server,
+        named: &Named,
+        [before, after]: [&Layout; 2],
+        arrival: Option<usize>,
+    ) {
+        self.purge(
+            named
+                .aborted
+                .iter()
+                .filter(|&slot| !before.owned.contains(slot)),
+        );
+        let is_assigned = |&slot: &usize| after.owned.contains(slot) && !before.is_replica;
+        let mut gained = (after.importing.iter())
+            .chain(named.slots.iter().filter(is_assigned))
+            .filter(|&slot| !before.serves(slot))
+            .peekable();
+        if gained.peek().is_none() {
+            return;
         }
-        for slot in self
-            .awaiting_return
-            .clone()
-            .iter()
-            .filter(|&slot| after.serves(slot))
-        {
-            self.awaiting_return.remove(slot);
-            self.purging.insert(slot, Progress::default());
-        }
+        let (selected, in_use) = (server.db(), server.databases_in_use());
+        let had_keys = |&slot: &usize| {
+            let counts = in_use.iter().filter(|&&db| server.select(db));
+            let keys: usize = counts.map(|_| server.keys_in_slot(slot, 2).len()).sum();
+            keys > usize::from(arrival == Some(slot))
+        };
+        self.purge(gained.by_ref().take(MAX_LOOKS).filter(had_keys));
+        self.purge(gained.filter(|_| !in_use.is_empty()));
+        server.select(selected);
+    }
+
+    pub fn settled_elsewhere(&mut self, slots: &SlotSet, layout: &Layout) {
+        self.purge(layout.importing.iter().filter(|&slot| slots.contains(slot)));
+    }
+
+    fn purge(&mut self, slots: impl Iterator<Item = usize>) {
+        (self.purging).extend(slots.map(|slot| (slot, Progress::default())));
     }
 
     #[inline]

@@ -12,12 +12,6 @@ fn slow_down_sweeps(node: &Server) {
     node.ok("DEBUG POPULATE 200000 {f}padding");
 }
 
-fn move_key_by_key(cluster: &Cluster, slot: u16, to: usize) -> bool {
-    cluster.move_slot(slot, to);
-    true
-}
-
-type Move = fn(&Cluster, u16, usize) -> bool;
 const MOVES: [Move; 2] = [move_key_by_key, move_atomically];
 
 fn migration(keys: Reply, target: &Server) -> String {
