@@ -41,10 +41,6 @@ pub fn paired_spread(over: &[f64], under: &[f64]) -> [f64; 3] {
     spread(over.iter().zip(under).map(|(over, under)| over / under))
 }
 
-pub fn paired_ratio(over: &[f64], under: &[f64]) -> f64 {
-    paired_spread(over, under)[0]
-}
-
 /// Of several spreads, the one with the least median.
 pub fn lowest(spreads: impl IntoIterator<Item = [f64; 3]>) -> [f64; 3] {
     let measured = spreads.into_iter().filter(|spread| !spread[0].is_nan());

@@ -69,7 +69,7 @@ fn throughput(report: &mut Report, label: &str, runs: &[Run]) {
     report.row(label, [written, followed].into_iter().chain(ratio));
     report.at_least(
         &format!("Follower's rate ÷ that of {label}"),
-        ratio[0],
+        ratio,
         2.0,
         "×",
     );

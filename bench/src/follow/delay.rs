@@ -52,7 +52,12 @@ pub fn delay(size: Size, report: &mut Report) {
         // A delay at a lower rate says nothing of the target.
         let is_at_rate = rate >= 0.95 * f64::from(COMMITS_PER_SECOND);
         let what = format!("Commit to invalidation at 2,000 a second, p99, {database}");
-        report.at_most(&what, if is_at_rate { p99 } else { f64::NAN }, 10.0, " ms");
+        let p99 = if is_at_rate {
+            [p99, least, most]
+        } else {
+            [f64::NAN; 3]
+        };
+        report.at_most(&what, p99, 10.0, " ms");
     }
 }
 

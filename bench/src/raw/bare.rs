@@ -70,7 +70,7 @@ pub fn bare(bench: &mut Bench, report: &mut Report) {
         let (costs, ratio) = ([0, 1].map(|side| median(column(side))), spread(column(2)));
         report.row(shape.label, costs.into_iter().chain(ratio));
         let what = format!("{} ÷ a bare module's", shape.label);
-        report.at_most(&what, ratio[0], shape.target, "×");
+        report.at_most(&what, ratio, shape.target, "×");
     }
 }
 

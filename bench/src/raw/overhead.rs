@@ -9,7 +9,7 @@ use super::wire::{ID, Pace, TOKEN, bulk};
 use crate::Bench;
 use crate::behaviour::gate;
 use crate::output::Report;
-use crate::stats::{median, most};
+use crate::stats::{highest, median, spread};
 
 pub fn other(bench: &mut Bench, report: &mut Report) {
     let (value, keys) = (value(100), key_count(bench.size, 100) / 10);
@@ -60,11 +60,11 @@ pub fn other(bench: &mut Bench, report: &mut Report) {
         let figures =
             [0, 1, 2, 3].map(|column| median(samples.iter().map(|sample| sample[column])));
         report.row(*name, figures);
-        ratios.push(figures[2]);
+        ratios.push(spread(samples.iter().map(|sample| sample[2])));
     }
     report.at_most(
         "Other commands, with the module ÷ without, the worst",
-        most(ratios),
+        highest(ratios),
         1.02,
         "×",
     );

@@ -16,7 +16,7 @@ fn hits(scheme: &Scheme, pace: Pace, keys: u64) -> Trial {
     Trial::new(scheme.host, pace, scheme.hit.clone(), Ids::Among(keys))
 }
 
-/// Guard, GET, rockscache and memcached.
+/// Guard, GET, rockscache, memcached, and Guard with `BARE`.
 fn compare_hits(rounds: usize, bytes: usize, pace: Pace, keys: u64) -> Vec<(&'static str, Cost)> {
     let (server, memcached, value) = (Server::start(), Memcached::start(), value(bytes));
     let schemes = [
@@ -24,6 +24,7 @@ fn compare_hits(rounds: usize, bytes: usize, pace: Pace, keys: u64) -> Vec<(&'st
         Scheme::plain(&server, &value),
         Scheme::rockscache(&server, &value),
         Scheme::memcached(&memcached, &value),
+        Scheme::guard_bare(&server, &value),
     ];
     let costs = compare_in(
         rounds,
@@ -40,18 +41,15 @@ pub fn hit(bench: &mut Bench, report: &mut Report) {
     let keys = key_count(bench.size, 100);
     let costs = compare_hits(bench.size.pick(3, 41), 100, Pace::PIPELINED, keys);
     let (guard, get, rockscache) = (&costs[0].1, &costs[1].1, &costs[2].1);
-    report.table(["Hit", "Server CPU, ns", "÷ GET", "Thousands a second"]);
+    report.table(["Hit", "Server CPU, ns", "÷ GET", "Least", "Most"]);
     for (name, cost) in &costs {
-        report.row(
-            *name,
-            [cost.ns(), cost.over(get), cost.thousands_per_second()],
-        );
+        report.row(*name, [cost.ns()].into_iter().chain(cost.spread_over(get)));
     }
     let bars = costs.iter().map(|(name, cost)| (*name, cost.ns()));
     report.chart("Server CPU per hit, ns", Scale::Linear, bars);
     report.at_least(
         "rockscache† ÷ Guard, server CPU per hit",
-        rockscache.over(guard),
+        rockscache.spread_over(guard),
         4.0,
         "×",
     );
@@ -128,22 +126,15 @@ pub fn shapes(bench: &mut Bench, report: &mut Report) {
         "GET, ns",
         "rockscache†, ns",
         "memcached, ns",
+        "With BARE, ns",
         "Guard ÷ GET",
-        "Guard, thousands a second",
-        "GET, thousands a second",
+        "Least",
+        "Most",
     ]);
     for (label, bytes, pace, keys) in shapes {
         let costs = compare_hits(size.pick(1, 11), bytes, pace, keys);
-        let (guard, get) = (&costs[0].1, &costs[1].1);
-        let summary = [
-            guard.over(get),
-            guard.thousands_per_second(),
-            get.thousands_per_second(),
-        ];
-        report.row(
-            label,
-            costs.iter().map(|(_, cost)| cost.ns()).chain(summary),
-        );
+        let ratio = costs[0].1.spread_over(&costs[1].1);
+        report.row(label, costs.iter().map(|(_, cost)| cost.ns()).chain(ratio));
     }
 }
 
@@ -156,8 +147,8 @@ pub fn batch(bench: &mut Bench, report: &mut Report) {
         "GUARD.MGET, ns a key",
         "MGET, ns a key",
         "Ratio",
-        "GUARD.MGET, thousand keys a second",
-        "MGET, thousand keys a second",
+        "Least",
+        "Most",
     ]);
     for width in [10, 100, 1_000] {
         let batch = |name: &str, prefix: &str, item: String| {
@@ -170,17 +161,10 @@ pub fn batch(bench: &mut Bench, report: &mut Report) {
         };
         let guard = batch(&format!("GUARD.MGET {width}"), "g:", status("hit", &value));
         let costs = compare(bench.size, [guard, batch("MGET", "p:", bulk(&value))]);
-        let (guard, mget, each) = (&costs[0], &costs[1], width as f64);
-        let rates = [guard, mget].map(|cost| cost.thousands_per_second() * each);
+        let each = costs.iter().map(|cost| cost.ns() / width as f64);
         report.row(
             width.to_string(),
-            [
-                guard.ns() / each,
-                mget.ns() / each,
-                guard.over(mget),
-                rates[0],
-                rates[1],
-            ],
+            each.chain(costs[0].spread_over(&costs[1])),
         );
     }
 }
@@ -221,7 +205,7 @@ pub fn reject(bench: &mut Bench, report: &mut Report) {
     }
     report.at_most(
         "Gate rejection ÷ `GET` miss, server CPU",
-        costs[0].over(&costs[1]),
+        costs[0].spread_over(&costs[1]),
         1.3,
         "×",
     );

@@ -57,6 +57,15 @@ impl<'a> Scheme<'a> {
         )
     }
 
+    /// As Guard's clients read.
+    pub fn guard_bare(server: &'a Server, value: &str) -> Self {
+        Self {
+            name: "Guard, with BARE",
+            hit: command(&format!("GUARD.GET b:{ID} BARE"), &bulk(value)),
+            ..Self::guard_under(server, "b:", value)
+        }
+    }
+
     pub fn plain(server: &'a Server, value: &str) -> Self {
         Self::plain_under(server, "p:", value)
     }

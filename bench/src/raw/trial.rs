@@ -8,7 +8,7 @@ use rand::{Rng, SeedableRng};
 use super::wire::{Generator, Operation, Pace};
 use crate::Size;
 use crate::host::Host;
-use crate::stats::{interleave, median, paired_ratio};
+use crate::stats::{interleave, median, paired_spread};
 use crate::system::cpu_time;
 
 /// Short, so that neighbouring rounds meet the same machine.
@@ -108,6 +108,11 @@ impl Cost {
 
     /// This one's CPU as a multiple of the other's.
     pub fn over(&self, other: &Self) -> f64 {
-        paired_ratio(&self.cpu_ns, &other.cpu_ns)
+        self.spread_over(other)[0]
+    }
+
+    /// The same, with the least and the most of its rounds.
+    pub fn spread_over(&self, other: &Self) -> [f64; 3] {
+        paired_spread(&self.cpu_ns, &other.cpu_ns)
     }
 }

@@ -3,13 +3,13 @@
 use guard_testkit::Server;
 
 use super::scheme::{OK, Scheme, command, value};
-use super::trial::{Ids, Trial, compare, compare_in};
+use super::trial::{Cost, Ids, Trial, compare, compare_in};
 use super::wire::{ID, Pace};
 use super::{key_count, shape_label};
 use crate::Bench;
 use crate::host::{Memcached, has_ifeq};
 use crate::output::{Report, Scale};
-use crate::stats::most;
+use crate::stats::highest;
 
 /// The first is the one that targets and charts speak of.
 const SHAPES: [(usize, Pace); 3] = [
@@ -24,8 +24,8 @@ pub fn set(bench: &mut Bench, report: &mut Report) {
         "GUARD.SETJ, ns",
         "SET EX, ns",
         "Ratio",
-        "GUARD.SETJ, thousands a second",
-        "SET EX, thousands a second",
+        "Least",
+        "Most",
     ]);
     let mut ratios = Vec::new();
     for (bytes, pace) in SHAPES {
@@ -37,20 +37,14 @@ pub fn set(bench: &mut Bench, report: &mut Report) {
             Trial::new(&server, pace, operation, Ids::Among(keys))
         };
         let costs = compare(bench.size, ["GUARD.SETJ g:", "SET p:"].map(write));
-        let (guard, set) = (&costs[0], &costs[1]);
-        let figures = [
-            guard.ns(),
-            set.ns(),
-            guard.over(set),
-            guard.thousands_per_second(),
-            set.thousands_per_second(),
-        ];
+        let ratio = costs[0].spread_over(&costs[1]);
+        let figures = costs.iter().map(Cost::ns).chain(ratio);
         report.row(shape_label(bytes, pace), figures);
-        ratios.push(guard.over(set));
+        ratios.push(ratio);
     }
     report.at_most(
         "`GUARD.SETJ` ÷ `SET EX`, on the worst shape",
-        most(ratios),
+        highest(ratios),
         1.5,
         "×",
     );
@@ -83,20 +77,23 @@ pub fn fill(bench: &mut Bench, report: &mut Report) {
             &shape_label(bytes, pace),
             "Server CPU, ns",
             "÷ Guard",
-            "Thousands a second",
+            "Least",
+            "Most",
         ]);
         for (name, cost) in named() {
-            report.row(
-                name,
-                [cost.ns(), cost.over(&costs[0]), cost.thousands_per_second()],
-            );
+            let ratio = cost.spread_over(&costs[0]);
+            report.row(name, [cost.ns()].into_iter().chain(ratio));
         }
         if shape == 0 {
             let bars = named().map(|(name, cost)| (name, cost.ns()));
             report.chart("Server CPU per miss and fill, ns", Scale::Linear, bars);
             for (name, cost) in named().skip(1).take(2) {
                 let what = format!("{name} ÷ Guard, server CPU per miss and fill");
-                report.at_least(&what, cost.over(&costs[0]), 2.0, "×");
+                report.at_least(&what, cost.spread_over(&costs[0]), 2.0, "×");
+            }
+            if let Some(ifeq) = costs.get(5) {
+                let what = "Guard ÷ SET IFEQ lease, server CPU per miss and fill";
+                report.at_most(what, costs[0].spread_over(ifeq), 1.1, "×");
             }
         }
     }
