@@ -61,6 +61,14 @@ pub fn seal(guard: &mut Guard, server: &mut Server, args: &[Arg]) -> Result<()> 
     Ok(())
 }
 
+pub fn renew(guard: &mut Guard, server: &mut Server, args: &[Arg]) -> Result<()> {
+    let (prefix, now) = prepare_change(guard, server, args)?;
+    let (build, hold) = (build_id(&args[1])?, options::gate_hold(args[2].as_ref())?);
+    guard.engine.gates.renew(prefix, build, hold, now.steady)?;
+    server.reply().status(c"OK");
+    Ok(())
+}
+
 pub fn abort(guard: &mut Guard, server: &mut Server, args: &[Arg]) -> Result<()> {
     let (prefix, _) = prepare_change(guard, server, args)?;
     guard.engine.gates.abort(prefix, build_id(&args[1])?)?;
@@ -130,6 +138,7 @@ fn describe<'a>(server: &Server, prefix: &'a [u8], gate: &'a Gate, now: Ms) -> V
         Some(OpenReason::Audit(key)) if server.may_read(key) => Some(&**key),
         _ => None,
     };
+    let lapses_at = sealed.and_then(|build| build.lapses_at);
     let id = |build: &Build| build_text(build.id);
     Value::map([
         ("prefix", prefix.into()),
@@ -159,6 +168,7 @@ fn describe<'a>(server: &Server, prefix: &'a [u8], gate: &'a Gate, now: Ms) -> V
             "expires_in_ms",
             sealed.map_or(0, |build| build.ends_at - now).into(),
         ),
+        ("lapses_in_ms", lapses_at.map(|at| at - now).into()),
         ("slots", sealed.map_or(0, Build::slot_count).into()),
         ("bytes", gate.bytes().into()),
         ("rejections", gate.audits.rejections.into()),

@@ -241,3 +241,8 @@ pub fn gate_begin(prefix: &[u8], args: &[impl AsRef<[u8]>]) -> Result<((Shape, M
         .ok_or_else(|| Error::new("CAPACITY is missing; give the number of ids that you expect"))?;
     Ok(((Shape { capacity, error }, ttl), if_due))
 }
+
+/// How long `GATE RENEW` keeps a build.
+pub fn gate_hold(text: &[u8]) -> Result<Ms> {
+    duration("the duration", text, 1..=MAX_LIFE)
+}

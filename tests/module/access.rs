@@ -33,7 +33,7 @@ fn commands_are_in_the_categories_of_their_native_kin() {
         ),
         (
             "admin",
-            "policy|set policy|del gate|begin gate|add gate|seal gate|abort gate|drop",
+            "policy|set policy|del gate|begin gate|add gate|seal gate|renew gate|abort gate|drop",
             "get setj del stats policy|get policy|list gate|info",
         ),
     ] {
@@ -124,6 +124,7 @@ fn only_an_admin_changes_policies_and_gates() {
         "GUARD.GATE BEGIN q: CAPACITY 1".into(),
         format!("GUARD.GATE ADD p: {build} 2"),
         format!("GUARD.GATE SEAL p: {build}"),
+        format!("GUARD.GATE RENEW p: {build} 1ms"),
         format!("GUARD.GATE ABORT p: {build}"),
         "GUARD.GATE DROP p:".into(),
     ];

@@ -39,3 +39,26 @@ fn a_prefix_that_looks_like_a_pattern_needs_literal() {
     guard.seal("user:*", &build);
     assert_eq!(guard.explain("user:*1", "gate"), "reject");
 }
+
+#[test]
+fn a_gate_lapses_once_it_was_renewed_and_then_is_not() {
+    let guard = Guard::start();
+    guard.seal_gate("p:", [1]);
+    let build = guard.gate("p:", "build");
+    let renew = |hold| guard.run(format!("GUARD.GATE RENEW p: {build} {hold}"));
+    for bad in ["0", "soon", "-1s"] {
+        assert!(renew(bad).error().contains("duration"), "{bad}");
+    }
+    assert_eq!(guard.gate("p:", "lapses_in_ms"), Reply::Nil);
+
+    assert_eq!(renew("1h"), "OK");
+    assert_about(guard.gate("p:", "lapses_in_ms").int(), HOUR);
+    assert_about(guard.gate("p:", "expires_in_ms").int(), 24 * HOUR);
+    assert_eq!(guard.explain("p:2", "gate"), "reject");
+
+    assert_eq!(renew("1ms"), "OK");
+    wait_until("it to lapse", || guard.explain("p:2", "gate") == "open");
+    assert_eq!(guard.gate("p:", "reason"), "lapsed");
+    assert!(renew("1h").error().starts_with("NOBUILD"));
+    guard.lease("p:2");
+}

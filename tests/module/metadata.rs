@@ -3,7 +3,7 @@
 use crate::support::*;
 
 /// Each command with its options or other arguments, as `COMMAND DOCS` must hint at them.
-const SYNTAX: [(&str, &str); 30] = [
+const SYNTAX: [(&str, &str); 31] = [
     ("get", "key WAIT INBOX HOLD BIND BARE WITHTTL DEPTH"),
     (
         "mget",
@@ -33,6 +33,7 @@ const SYNTAX: [(&str, &str); 30] = [
     ("gate|begin", "prefix LITERAL CAPACITY ERROR TTL IFDUE"),
     ("gate|add", "prefix build id"),
     ("gate|seal", "prefix build"),
+    ("gate|renew", "prefix build duration"),
     ("gate|abort", "prefix build"),
     ("gate|drop", "prefix"),
     ("gate|info", "prefix"),

@@ -1,12 +1,19 @@
-//! When a gate is due for a build, on a virtual clock.
+//! When a gate lapses or is due for a build, on a virtual clock.
 
 use redis_guard::engine::{
     HOUR, MINUTE, Ms, SECOND,
-    gates::{filter::Shape, gate::OpenReason},
+    entry::Found,
+    gates::{
+        GateError,
+        filter::Shape,
+        gate::{OpenReason, Verdict},
+    },
     slots::SlotSet,
 };
 
 use crate::crowd::{Server, key};
+
+const HOLD: Ms = 30 * SECOND;
 
 impl Server {
     fn is_due(&mut self) -> bool {
@@ -19,10 +26,25 @@ impl Server {
         self.engine.begin_gate(key("p:"), plan, self.now()).unwrap()
     }
 
-    fn build(&mut self, takes: Ms) {
+    fn build(&mut self, takes: Ms) -> u64 {
         let build = self.begin();
-        let now = self.freeze(takes).now().steady;
+        self.freeze(takes).seal(build);
+        build
+    }
+
+    fn seal(&mut self, build: u64) {
+        let now = self.now().steady;
         self.engine.gates.seal(key("p:"), build, now).unwrap();
+    }
+
+    fn renew_gate(&mut self, build: u64) -> Result<(), GateError> {
+        let now = self.now().steady;
+        self.engine.gates.renew(key("p:"), build, HOLD, now)
+    }
+
+    fn gate_rejects(&mut self) -> bool {
+        let now = self.now();
+        self.engine.explain(key("p:1"), &Found::Missing, now).gate == Verdict::Reject
     }
 }
 
@@ -65,4 +87,56 @@ fn a_node_with_no_slots_needs_no_gate() {
     let mut server = Server::new(0, "");
     (server.engine).update_slots(SlotSet::NONE, &SlotSet::NONE, server.now());
     assert!(!server.is_due());
+}
+
+#[test]
+fn a_gate_rejects_until_its_last_renewal_runs_out_and_is_due_only_then() {
+    let mut server = Server::new(0, "");
+    let build = server.build(0);
+    for _ in 0..3 {
+        server.renew_gate(build).unwrap();
+        assert!(server.freeze(HOLD - 1).gate_rejects());
+        assert!(!server.is_due());
+    }
+    assert!(!server.freeze(1).gate_rejects());
+    assert!(server.is_due());
+}
+
+#[test]
+fn a_late_renewal_does_not_bring_a_gate_back() {
+    let mut server = Server::new(0, "");
+    let build = server.build(0);
+    server.renew_gate(build).unwrap();
+    let late = server.freeze(HOLD).renew_gate(build);
+    assert_eq!(late, Err(GateError::NoBuild));
+    assert!(!server.gate_rejects());
+}
+
+#[test]
+fn sealing_a_build_does_not_renew_it() {
+    let mut server = Server::new(0, "");
+    let build = server.begin();
+    server.renew_gate(build).unwrap();
+    server.freeze(HOLD - 1).seal(build);
+    assert!(server.gate_rejects());
+    assert!(!server.freeze(1).gate_rejects());
+}
+
+#[test]
+fn a_dead_builders_build_lapses_while_another_renews_the_gate() {
+    let mut server = Server::new(0, "");
+    let (sealed, abandoned) = (server.build(0), server.begin());
+    server.renew_gate(abandoned).unwrap();
+    server.freeze(HOLD - 1).renew_gate(sealed).unwrap();
+    let late = server.freeze(1).renew_gate(abandoned);
+    assert_eq!(late, Err(GateError::NoBuild));
+    assert!(server.gate_rejects());
+}
+
+#[test]
+fn a_renewal_does_not_outlast_the_ttl() {
+    let mut server = Server::new(0, "");
+    let build = server.build(0);
+    server.freeze(4 * HOUR - 1).renew_gate(build).unwrap();
+    assert!(!server.freeze(1).gate_rejects());
 }

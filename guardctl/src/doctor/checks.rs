@@ -218,6 +218,9 @@ fn why_open(gate: Option<&GateInfo>, slots: usize) -> Option<String> {
             "it rejected the real row \"{:.100}\", whose writer must call GUARD.DEL",
             Name::from(&key[..])
         )),
+        (Some(reason), None) if reason == "lapsed" => {
+            Some("the watcher with its --top-up has gone silent".to_owned())
+        }
         (Some(reason), None) => Some(reason.clone()),
         (None, _) => (gate.slots < slots)
             .then(|| "it has gained slots that the gate does not judge".to_owned()),

@@ -179,15 +179,17 @@ impl Args {
         &self,
         mut build: GateBuild,
         target: &Target,
-        top_up: Option<&mut TopUp<'_>>,
+        mut top_up: Option<&mut TopUp<'_>>,
         stop: &Stop,
     ) -> Result<Sealed> {
         let (started, gate) = (Instant::now(), self.gate(target));
         let shared = SharedBuild::new(&mut build);
         let fill_and_check = async {
-            let ids = self.fill(&gate, &shared, top_up).await?;
+            let ids = topped_up(self.fill(&shared), &mut top_up, &gate, &shared).await?;
             self.check_count(ids)?;
-            let sampled = sample::check(target, &self.prefix(), &shared, self.sample).await?;
+            let prefix = self.prefix();
+            let check = sample::check(target, &prefix, &shared, self.sample);
+            let sampled = topped_up(check, &mut top_up, &gate, &shared).await?;
             Ok((ids, sampled))
         };
         match stop.or_fail(fill_and_check).await {
@@ -216,27 +218,16 @@ impl Args {
     }
 
     /// Adds the source's ids, and returns how many there were.
-    async fn fill(
-        &self,
-        gate: &Gate,
-        build: &SharedBuild<'_>,
-        top_up: Option<&mut TopUp<'_>>,
-    ) -> Result<u64> {
+    async fn fill(&self, build: &SharedBuild<'_>) -> Result<u64> {
         let (prefix, progress) = (self.prefix(), Output::progress("ids", None));
-        let scan = async {
-            // Commits before BEGIN taught the new filter nothing, so the source must have them all.
-            tokio::time::sleep(self.lag).await;
-            let mut batches = self.source.ids(&prefix);
-            while let Some(batch) = batches.try_next().await? {
-                add(build, &batch).await?;
-                progress.inc(batch.len() as u64);
-            }
-            Ok(progress.position())
-        };
-        match top_up {
-            Some(top_up) => top_up.alongside(scan, gate, build).await,
-            None => scan.await,
+        // Commits before BEGIN taught the new filter nothing, so the source must have them all.
+        tokio::time::sleep(self.lag).await;
+        let mut batches = self.source.ids(&prefix);
+        while let Some(batch) = batches.try_next().await? {
+            add(build, &batch).await?;
+            progress.inc(batch.len() as u64);
         }
+        Ok(progress.position())
     }
 
     fn check_count(&self, ids: u64) -> Result<()> {
@@ -249,6 +240,18 @@ impl Args {
             _ => return Ok(()),
         };
         Err(Exit::Refused.error(problem))
+    }
+}
+
+async fn topped_up(
+    step: impl Future<Output = Result<u64>>,
+    top_up: &mut Option<&mut TopUp<'_>>,
+    gate: &Gate,
+    build: &SharedBuild<'_>,
+) -> Result<u64> {
+    match top_up {
+        Some(top_up) => top_up.alongside(step, gate, build).await,
+        None => step.await,
     }
 }
 

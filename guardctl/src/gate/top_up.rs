@@ -1,11 +1,16 @@
 //! Adds recent ids to the gate, for writers that do not call `GUARD.DEL`.
+//!
+//! Such a gate is right only while the rounds go on. So each round renews the filters that it has
+//! fed, and the server throws away those that no watcher renews.
 
 use std::convert::Infallible;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
+use futures_util::future::try_join_all;
 use futures_util::{TryStreamExt, stream};
-use guard_client::{Gate, GateBuild};
+use guard_client::{Gate, GateBuild, Node};
+use redis::cmd;
 use tokio::sync::{Mutex, Notify};
 
 use crate::source::{Batch, Source};
@@ -47,6 +52,8 @@ impl<'a> TopUp<'a> {
     /// Adds the recent ids to the sealed filter, and to the one being built.
     pub async fn round(&mut self, gate: &Gate, build: Option<&SharedBuild<'_>>) -> Result<()> {
         let round = async {
+            // Asked first, since a filter that comes later has missed part of the round.
+            let gates = gate.info().await?;
             let mut batches = self.source.ids_of(self.query, self.prefix);
             while let Some(batch) = batches.try_next().await? {
                 gate.top_up(stream::iter(batch.iter().map(Ok::<_, Infallible>)))
@@ -55,7 +62,12 @@ impl<'a> TopUp<'a> {
                     add(build, &batch).await?;
                 }
             }
-            Ok(())
+            let renewals = gates.into_iter().filter_map(|(node, info)| {
+                let info = info?;
+                let building = info.building.filter(|_| build.is_some());
+                Some(self.renew(node, info.build.into_iter().chain(building)))
+            });
+            try_join_all(renewals).await.map(drop)
         };
         let outcome = tokio::time::timeout(TIMEOUT, round)
             .await
@@ -65,18 +77,35 @@ impl<'a> TopUp<'a> {
         outcome.context("--top-up failed")
     }
 
-    /// Goes on through a scan and once after it, since the scan sees no row inserted meanwhile.
+    /// Keeps these builds until the next round has had all its time.
+    async fn renew(&self, node: Node, builds: impl Iterator<Item = String>) -> Result<()> {
+        let hold = format!("{}ms", (self.every + TIMEOUT).as_millis());
+        let connection = node.connect().await?;
+        for build in builds {
+            let mut renew = cmd("GUARD.GATE");
+            renew.arg("RENEW").arg(&self.prefix.0).arg(build).arg(&hold);
+            match connection.query(&renew).await {
+                // It has been replaced, or the gate has opened.
+                Err(error) if error.code() == Some("NOBUILD") => {}
+                outcome => outcome?,
+            }
+        }
+        Ok(())
+    }
+
+    /// Goes on through a step of a build and once after it, since a scan sees no row inserted
+    /// meanwhile.
     pub async fn alongside<T>(
         &mut self,
-        scan: impl Future<Output = Result<T>>,
+        step: impl Future<Output = Result<T>>,
         gate: &Gate,
         build: &SharedBuild<'_>,
     ) -> Result<T> {
         let ended = Notify::new();
-        let scan = async {
-            let scanned = scan.await?;
+        let step = async {
+            let outcome = step.await?;
             ended.notify_one();
-            anyhow::Ok(scanned)
+            anyhow::Ok(outcome)
         };
         let rounds = async {
             loop {
@@ -89,6 +118,6 @@ impl<'a> TopUp<'a> {
                 }
             }
         };
-        Ok(tokio::try_join!(scan, rounds)?.0)
+        Ok(tokio::try_join!(step, rounds)?.0)
     }
 }

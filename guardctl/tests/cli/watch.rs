@@ -1,4 +1,4 @@
-use guard_testkit::{Cluster, Sentinels, Server, wait_until};
+use guard_testkit::{Cluster, Reply, Sentinels, Server, wait_until};
 
 use crate::support::{Ctl, Database, Latch, Running, ctl, outlast_idle_timeout, verdict};
 
@@ -170,6 +170,57 @@ fn a_top_up_adds_recent_rows_and_the_gate_goes_when_it_stops() {
     wait_for_verdict(&server, "user:10", "pass");
     running.terminate().exits(0).says("dropped the gate");
     assert_eq!(verdict(&server, "user:11"), "none");
+}
+
+/// Nil unless the gate needs renewing.
+fn lapses_in(node: &Server) -> Reply {
+    node.run("GUARD.GATE INFO user:")["lapses_in_ms"].clone()
+}
+
+#[test]
+fn a_killed_watchers_gate_opens_by_itself_and_its_successor_builds_another() {
+    let (cluster, mut database) = (Cluster::start(), Database::with_users(9));
+    let watch = |database: &Database| {
+        started(top_up(&cluster.nodes[0], database).opt("--query", "SELECT id FROM users"))
+    };
+    // Dropping it sends SIGKILL.
+    drop(watch(&database));
+    database.run("INSERT INTO users VALUES (10, 'never topped up')");
+    let owner = cluster.node_for("user:10");
+    assert_eq!(verdict(owner, "user:10"), "reject");
+    for node in &cluster.nodes {
+        assert!(lapses_in(node).int() <= 30_050);
+    }
+
+    wait_for_verdict(owner, "user:10", "open");
+    assert_eq!(owner.run("GUARD.GET user:10").status(), "lease");
+    ctl(owner, "gate info").run().says("open: lapsed");
+    ctl(owner, "doctor").run().exits(1).says("has gone silent");
+
+    let _successor = watch(&database);
+    assert_eq!(verdict(owner, "user:10"), "pass");
+}
+
+#[test]
+fn a_new_gate_needs_renewing_before_the_next_round_but_only_with_a_top_up() {
+    let (server, database) = (Server::start(), Database::with_users(9));
+    let seldom = || ctl(&server, "gate sync user: --watch --every 1h").opt("--command", "seq 9");
+    drop(started(seldom()));
+    assert_eq!(lapses_in(&server), Reply::Nil);
+    let _running = started(seldom().database(&database).opt("--top-up", "SELECT 1"));
+    assert!((3_570_000..=3_630_000).contains(&lapses_in(&server).int()));
+}
+
+#[test]
+fn a_watcher_renews_the_gate_that_another_has_built_even_with_no_recent_rows() {
+    let (server, database) = (Server::start(), Database::with_users(9));
+    let watch = || started(top_up(&server, &database).opt("--command", "seq 9"));
+    let _survivor = watch();
+    drop(watch());
+    let build = server.run("GUARD.GATE INFO user:")["build"].to_string();
+    server.ok(format!("GUARD.GATE RENEW user: {build} 1h"));
+    wait_until("a renewal", || lapses_in(&server).int() <= 30_050);
+    assert_eq!(server.run("GUARD.GATE INFO user:")["build"], build);
 }
 
 #[test]

@@ -17,6 +17,8 @@ pub enum OpenReason {
     #[default]
     Unsealed,
     Expired,
+    /// It was not renewed in time.
+    Lapsed,
     /// An audit found a row for this key, which the filter did not know.
     Audit(Box<[u8]>),
     Role,
@@ -32,6 +34,7 @@ impl OpenReason {
         match self {
             Self::Unsealed => "unsealed",
             Self::Expired => "expired",
+            Self::Lapsed => "lapsed",
             Self::Audit(_) => "audit",
             Self::Role => "role",
             Self::SwapDb => "swapdb",
@@ -64,9 +67,16 @@ pub struct Build {
     pub(super) begun_at: Ms,
     /// When it times out or, once sealed, expires.
     pub ends_at: Ms,
+    /// From its first renewal on, it also ends then, unless it is renewed again.
+    pub lapses_at: Option<Ms>,
 }
 
 impl Build {
+    #[inline]
+    pub(super) fn has_lapsed(&self, now: Ms) -> bool {
+        self.lapses_at.is_some_and(|at| at <= now)
+    }
+
     pub(super) fn exempts(&self, key: &[u8]) -> bool {
         self.exempt.iter().any(|prefix| key.starts_with(prefix))
     }
@@ -92,6 +102,7 @@ impl Gate {
     pub(super) fn judge(&self, key: &[u8], hash: u64, now: Ms) -> Verdict {
         let judges = |build: &&Build| {
             now < build.ends_at
+                && !build.has_lapsed(now)
                 && build
                     .slots
                     .as_ref()
@@ -114,10 +125,11 @@ impl Gate {
     }
 
     pub(super) fn filters(&mut self) -> impl Iterator<Item = &mut Filter> {
-        self.sealed
-            .iter_mut()
-            .chain(&mut self.building)
-            .map(|build| &mut build.filter)
+        self.builds_mut().map(|build| &mut build.filter)
+    }
+
+    pub(super) fn builds_mut(&mut self) -> impl Iterator<Item = &mut Build> {
+        self.sealed.iter_mut().chain(&mut self.building)
     }
 
     pub(super) fn builds(&self) -> impl Iterator<Item = &Build> {

@@ -204,6 +204,7 @@ impl Gates {
             trusted_until: self.trusted_until(now),
             begun_at: now,
             ends_at: now + BUILD_TIMEOUT,
+            lapses_at: None,
         };
         self.is_allocating |= build.filter.bytes_to_come() > 0;
         self.named(prefix).ok_or(GateError::NoBuild)?.building = Some(build);
@@ -245,6 +246,16 @@ impl Gates {
         build.ends_at = build.trusted_until.min(now + build.ttl);
         let previous = gate.sealed.replace(build);
         self.discard(previous);
+        Ok(())
+    }
+
+    /// Where writers do not invalidate, a filter is right only while something adds their rows. That
+    /// renews it each time, sealed or not, and so need not be alive to have it thrown away.
+    pub fn renew(&mut self, prefix: Key, build: u64, hold: Ms, now: Ms) -> Result<(), GateError> {
+        self.expire(now);
+        let gate = self.named(prefix).ok_or(GateError::NoBuild)?;
+        let ours = gate.builds_mut().find(|other| other.id == build);
+        ours.ok_or(GateError::NoBuild)?.lapses_at = Some(now + hold);
         Ok(())
     }
 
@@ -323,6 +334,7 @@ impl Gates {
 
     pub fn expire(&mut self, now: Ms) {
         self.open(OpenReason::Expired, |_, build| build.ends_at <= now);
+        self.open(OpenReason::Lapsed, |_, build| build.has_lapsed(now));
     }
 
     pub(super) fn swap_databases(&mut self, first: u32, second: u32) {
@@ -341,7 +353,7 @@ impl Gates {
             let is_whole = gates.prefix(position).starts_with(purged.name);
             let is_part = purged.name.starts_with(gates.prefix(position));
             let gate = &mut gates[position];
-            for build in gate.sealed.iter_mut().chain(&mut gate.building) {
+            for build in gate.builds_mut() {
                 let is_new_part = is_part && !build.exempts(purged.name);
                 if is_whole || is_new_part && build.exempt.len() == MAX_EXEMPT_PREFIXES {
                     unfit.push(build.id);
