@@ -64,10 +64,7 @@ impl Engine {
             lease_left: progress.lease_left,
             backoff_left: progress.backoff_left,
             waiters: progress.waiters,
-            gate: match self.gates.verdict(key, fingerprint, now.steady) {
-                Verdict::Reject if self.followers.may_have_missed(key, now.steady) => Verdict::Open,
-                verdict => verdict,
-            },
+            gate: (self.gates).verdict(key, fingerprint, &self.followers, now.steady),
             policy: self.policies[policy].prefix(),
             id_matches: self.policies.judge(policy, key.name, now.steady),
             breaker: self.policies[policy].breaker_state(),

@@ -86,11 +86,7 @@ impl Engine {
                 if let Some(refusal) = self.match_refusal(policy, key, now) {
                     return self.say(policy, reader().on_primary.then_some(refusal));
                 }
-                let screened = match self.followers.may_have_missed(key, now.steady) {
-                    true => Ok(()),
-                    false => self.gates.screen(key, fingerprint, now.steady),
-                };
-                match screened {
+                match (self.gates).screen(key, fingerprint, &self.followers, now.steady) {
                     Ok(()) => (Purpose::Miss, None),
                     Err(None) => return self.say(policy, Some(REJECTED)),
                     Err(picked) => {
@@ -168,7 +164,8 @@ impl Engine {
                 if self.policies.judge(policy, key.name, now.steady) == Some(Match::Reject) {
                     return Some(Answer::Null(NullReason::Invalid));
                 }
-                let verdict = (self.gates).verdict(key, self.fingerprinter.of(key), now.steady);
+                let fingerprint = self.fingerprinter.of(key);
+                let verdict = (self.gates).verdict(key, fingerprint, &self.followers, now.steady);
                 (verdict == Verdict::Reject).then_some(Answer::Null(NullReason::Gate))
             }
         }

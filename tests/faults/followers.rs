@@ -46,6 +46,7 @@ fn a_gate_judges_only_while_its_follower_is_up_to_date() {
         server.run("GUARD.FOLLOW INFO")[0]["state"] == "stopped"
     });
     assert!(!rejects(&server, "user:junk"));
+    assert_eq!(server.run("GUARD.PEEK user:inserted"), "miss");
 
     let mut follower = follow(&server, "2");
     follower.run("GUARD.DEL user:inserted");

@@ -12,6 +12,7 @@ use self::{
     gate::{BUILD_TIMEOUT, Build, Gate, OpenReason, Verdict},
 };
 use super::{
+    followers::Followers,
     ids::{Fingerprint, Fingerprinter, Key},
     prefix::PrefixMap,
     slots::SlotSet,
@@ -116,10 +117,33 @@ impl Gates {
         gates.longest(key.name).map(|position| &mut gates[position])
     }
 
-    pub(super) fn verdict(&mut self, key: Key, id: Fingerprint, now: Ms) -> Verdict {
-        Self::judge_of(&mut self.by_db, key).map_or(Verdict::NoGate, |gate| {
-            gate.judge(key.name, id.of_name, now)
-        })
+    /// The gate that rejects the key, or else why none does. A gate stands aside while a follower
+    /// may owe it the key.
+    #[inline]
+    fn rejecter_of<'a>(
+        by_db: &'a mut BTreeMap<u32, PrefixMap<Gate>>,
+        key: Key,
+        id: Fingerprint,
+        followers: &Followers,
+        now: Ms,
+    ) -> Result<&'a mut Gate, Verdict> {
+        let gate = Self::judge_of(by_db, key).ok_or(Verdict::NoGate)?;
+        match gate.judge(key.name, id.of_name, now) {
+            Verdict::Reject if followers.may_have_missed(key, now) => Err(Verdict::Open),
+            Verdict::Reject => Ok(gate),
+            verdict => Err(verdict),
+        }
+    }
+
+    pub(super) fn verdict(
+        &mut self,
+        key: Key,
+        id: Fingerprint,
+        followers: &Followers,
+        now: Ms,
+    ) -> Verdict {
+        let rejecter = Self::rejecter_of(&mut self.by_db, key, id, followers, now);
+        rejecter.err().unwrap_or(Verdict::Reject)
     }
 
     /// Judges a read. A rejection is counted, and may come with an audit that could take its place.
@@ -128,13 +152,12 @@ impl Gates {
         &mut self,
         key: Key,
         id: Fingerprint,
+        followers: &Followers,
         now: Ms,
     ) -> Result<(), Option<Audit>> {
-        match Self::judge_of(&mut self.by_db, key) {
-            Some(gate) if gate.judge(key.name, id.of_name, now) == Verdict::Reject => {
-                Err(gate.audits.pick(self.rejected.count(id.short, now), now))
-            }
-            _ => Ok(()),
+        match Self::rejecter_of(&mut self.by_db, key, id, followers, now) {
+            Ok(gate) => Err(gate.audits.pick(self.rejected.count(id.short, now), now)),
+            Err(_) => Ok(()),
         }
     }
 
@@ -378,10 +401,10 @@ impl Gates {
 
     /// An audit's load found a row: if its gate still rejects the key, a writer has bypassed it.
     pub(super) fn audit_found(&mut self, key: Key, id: Fingerprint, now: Ms) {
-        if self.verdict(key, id, now) == Verdict::Reject {
-            let judge = Self::judge_of(&mut self.by_db, key)
-                .and_then(|gate| gate.sealed.as_ref())
-                .map(|build| build.id);
+        if let Some(gate) = Self::judge_of(&mut self.by_db, key)
+            && gate.judge(key.name, id.of_name, now) == Verdict::Reject
+        {
+            let judge = gate.sealed.as_ref().map(|build| build.id);
             self.open(OpenReason::Audit(key.name.into()), |_, build| {
                 Some(build.id) == judge
             });
