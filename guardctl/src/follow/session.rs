@@ -58,7 +58,10 @@ pub async fn run(job: &Job, fleet: &mut Fleet, has_worked: &mut bool) -> Result<
             tokio::select! {
                 biased;
                 _ = marks.tick() => progress.mark(&mut cache, &settled).await?,
-                Some(survey) = surveys.recv() => cache.review(survey).await?,
+                Some(survey) = surveys.recv() => {
+                    cache.review(survey).await?;
+                    held.replace(cache.addresses());
+                }
                 Some(batch) = batches.recv() => {
                     if batch.as_ref().is_err_and(anyhow::Error::is::<Unreadable>) {
                         purge_blindly(job, &mut cache).await?;
@@ -72,7 +75,6 @@ pub async fn run(job: &Job, fleet: &mut Fleet, has_worked: &mut bool) -> Result<
                     *has_worked = true;
                 }
             }
-            *held.borrow_mut() = cache.addresses();
         }
     };
     tokio::select! {
