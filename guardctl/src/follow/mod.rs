@@ -12,6 +12,7 @@ mod mysql;
 mod origin;
 mod postgres;
 mod rules;
+mod secrets;
 mod session;
 
 use std::path::PathBuf;

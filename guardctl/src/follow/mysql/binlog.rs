@@ -8,13 +8,12 @@ use mysql_async::{
     BinlogStream, BinlogStreamRequest, ClientIdentity, Conn, GnoInterval, OptsBuilder, Sid, SslOpts,
 };
 use mysql_common::packets::Tag;
-use percent_encoding::percent_decode_str;
-use sqlx::ConnectOptions;
 use sqlx::mysql::{MySqlConnectOptions, MySqlSslMode};
 
 use super::Origin;
 use super::gtids::Gtids;
 use crate::follow::origin::timely;
+use crate::follow::secrets::Secrets;
 
 /// In nanoseconds. Servers before 8.0.26 know only its first name.
 const HEARTBEAT: &str =
@@ -54,17 +53,13 @@ impl Origin<'_> {
 /// The same server, login and TLS as the SQL driver takes from the URL.
 fn options(url: &str, is_encrypted: bool) -> Result<OptsBuilder> {
     let parsed: MySqlConnectOptions = url.parse()?;
-    // The driver shows its password and certificates only in a URL.
-    let shown = parsed.clone().username("u").host("h").to_url_lossy();
-    let password = percent_decode_str(shown.password().unwrap_or_default()).decode_utf8()?;
-    let file = |option| {
-        let (_, path) = shown.query_pairs().find(|(name, _)| name == option)?;
-        Some(PathBuf::from(path.trim_start_matches("file: ")).into())
-    };
+    let names = ["ssl-ca", "ssl-cert", "ssl-key"];
+    let Secrets { password, files } = Secrets::of(&parsed.clone().username("u").host("h"), names);
+    let [authority, certificate, key] = files.map(|it| Some(PathBuf::from(it?).into()));
     let mode = parsed.get_ssl_mode();
-    let identity = file("ssl-cert").zip(file("ssl-key"));
+    let identity = certificate.zip(key);
     let tls = SslOpts::default()
-        .with_root_certs(file("ssl-ca").into_iter().collect())
+        .with_root_certs(authority.into_iter().collect())
         .with_client_identity(identity.map(|(cert, key)| ClientIdentity::new(cert, key)))
         .with_danger_skip_domain_validation(!matches!(mode, MySqlSslMode::VerifyIdentity))
         .with_danger_accept_invalid_certs(!matches!(

@@ -6,18 +6,17 @@ use std::ops::ControlFlow;
 use anyhow::{Result, anyhow, bail, ensure};
 use bytes::BytesMut;
 use fallible_iterator::FallibleIterator;
-use percent_encoding::percent_decode_str;
 use postgres_protocol::authentication::md5_hash;
 use postgres_protocol::authentication::sasl::{ChannelBinding, SCRAM_SHA_256, ScramSha256};
 use postgres_protocol::message::backend::{ErrorResponseBody, Message};
 use postgres_protocol::message::frontend;
-use sqlx::ConnectOptions;
 use sqlx::postgres::{PgConnectOptions, PgSslMode};
 use sqlx_core::net::tls::{self, CertificateInput, TlsConfig};
 use sqlx_core::net::{self, BufferedSocket, Socket, SocketIntoBox};
 
 use crate::exit::Exit;
 use crate::follow::origin::Unreadable;
+use crate::follow::secrets::Secrets;
 
 /// The start of a copy in both directions, which `postgres-protocol` does not know.
 const COPY_BOTH: u8 = b'W';
@@ -31,13 +30,9 @@ impl Wire {
     /// With the server, login and TLS that the SQL driver takes from the URL and the environment.
     pub async fn connect(url: &str) -> Result<Self> {
         let options: PgConnectOptions = url.parse()?;
-        // The driver shows its password and certificates only in a URL.
-        let shown = options.clone().username("u").host("h").to_url_lossy();
-        let file = |option: &str| {
-            let (_, value) = shown.query_pairs().find(|(name, _)| name == option)?;
-            Some(value.trim_start_matches("file: ").to_owned().into())
-        };
-        let socket = open(&options, ["sslrootcert", "sslcert", "sslkey"].map(file)).await?;
+        let names = ["sslrootcert", "sslcert", "sslkey"];
+        let secrets = Secrets::of(&options.clone().username("u").host("h"), names);
+        let socket = open(&options, secrets.files.map(|it| it.map(Into::into))).await?;
         let (mut wire, user) = (Self(BufferedSocket::new(socket)), options.get_username());
         let parameters = [
             ("user", user),
@@ -47,8 +42,7 @@ impl Wire {
         ];
         wire.send(|to| frontend::startup_message(parameters, to))
             .await?;
-        let password: Vec<u8> = percent_decode_str(shown.password().unwrap_or_default()).collect();
-        wire.log_in(user, &password).await?;
+        wire.log_in(user, secrets.password.as_bytes()).await?;
         Ok(wire)
     }
 
