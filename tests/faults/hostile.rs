@@ -31,6 +31,7 @@ const COMMANDS: &[&str] = &[
     "GUARD.GATE BEGIN $prefix CAPACITY $number ERROR 0.01 TTL $duration",
     "GUARD.GATE ADD $prefix $build $junk $number",
     "GUARD.GATE SEAL $prefix $build",
+    "GUARD.GATE RENEW $prefix $build $duration",
     "GUARD.GATE ABORT $prefix $build",
     "GUARD.GATE DROP $prefix",
     "GUARD.GATE INFO $prefix",
