@@ -124,6 +124,8 @@ impl Gate {
     }
 
     /// Adds recent ids to the sealed filters, whoever built them. Returns how many were new.
+    ///
+    /// If the gate is right only while these calls go on, follow each with `GUARD.GATE RENEW`.
     pub async fn top_up<I, E>(&self, ids: impl Stream<Item = Result<I, E>>) -> Result<u64>
     where
         I: AsRef<[u8]>,
