@@ -98,6 +98,14 @@ impl Adapter {
         matches!(self.process.lock().unwrap().try_wait(), Ok(None))
     }
 
+    /// Keeps it from running meanwhile, as a long collection or a throttled container does.
+    pub fn freeze(&self, meanwhile: impl FnOnce()) {
+        let group = Pid::from_child(&self.process.lock().unwrap());
+        kill_process_group(group, Signal::STOP).expect("stop the adapter");
+        meanwhile();
+        kill_process_group(group, Signal::CONT).expect("resume the adapter");
+    }
+
     pub fn kill(&self) {
         let mut process = self.process.lock().unwrap();
         if let Ok(None) = process.try_wait() {

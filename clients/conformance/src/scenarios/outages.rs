@@ -19,6 +19,7 @@ scenarios! {
     waiters_on_a_server_that_hangs_move_on on STANDALONE;
     a_client_starts_while_redis_is_down on STANDALONE;
     a_closed_connection_is_no_outage on ALL;
+    a_pause_of_the_application_is_no_outage on STANDALONE;
     a_dead_node_affects_only_its_own_keys on CLUSTER;
     a_hung_node_affects_only_its_own_keys on CLUSTER;
     a_dead_sentinel_is_no_outage on SENTINEL;
@@ -207,6 +208,30 @@ fn a_closed_connection_is_no_outage(stage: &mut Stage) {
         stage.servers.kill_connections();
         client.invalidate(&keys).succeeds();
     }
+}
+
+fn a_pause_of_the_application_is_no_outage(stage: &mut Stage) {
+    let settings = json!({"timeout_ms": SHORT_TIMEOUT_MS, "outage_loads": 0});
+    let (client, process) = stage.open_apart(settings);
+    let (keys, origin) = (keys(20), Origin::at(2));
+    stage.cache(&stage.open(), &keys, &Origin::at(1));
+    all_give(&client.get_each(&keys, &origin), 1);
+    // Holds the replies back until the application has stopped.
+    stage.servers.run("CLIENT PAUSE 60000 WRITE");
+    let reads = client.get_each(&keys, &origin);
+    until("a read to reach the server", || {
+        stage.servers.total("blocked_clients") > 0
+    });
+    process.freeze(|| {
+        stage.servers.run("CLIENT UNPAUSE");
+        throughout(
+            2 * SHORT_TIMEOUT_MS,
+            "the application to stand still",
+            || !reads.iter().any(Call::has_ended),
+        );
+    });
+    all_give(&reads, 1);
+    all_give(&client.get_each(&keys, &origin), 1);
 }
 
 #[track_caller]
