@@ -130,6 +130,7 @@ fn tend_lease(guard: &mut Guard, server: &mut Server, args: &[Arg], news: LeaseN
 /// must not fail while a downgrade or a rolling upgrade is under way.
 pub fn del(guard: &mut Guard, server: &mut Server, args: &[Arg]) -> Result<()> {
     check_batch(server, args)?;
+    guard.confirm_deletion(server, args[0].as_ref());
     let existed = (server.delete_all(args)).map_err(|_| wrong_type(args[0].as_ref()))?;
     let now = guard.now();
     for arg in args {

@@ -50,6 +50,12 @@ impl SlotSet {
             .filter(|&slot| self.contains(slot))
     }
 
+    pub fn retain(&mut self, keeps: impl Fn(usize) -> bool) {
+        for slot in self.clone().iter().filter(|&slot| !keeps(slot)) {
+            self.remove(slot);
+        }
+    }
+
     pub fn count(&self) -> usize {
         self.0.iter().map(|word| word.count_ones() as usize).sum()
     }

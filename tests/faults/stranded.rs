@@ -1,5 +1,7 @@
 //! A migration that ends early strands keys on its target, where no invalidation reaches them.
 
+use std::collections::BTreeMap;
+
 use guard_testkit::{Cluster, Server, wait_until};
 
 use crate::support::*;
@@ -155,7 +157,9 @@ fn a_target_that_is_not_told_of_the_abort_deletes_its_entries() {
 fn a_target_deletes_its_entries_when_a_failover_makes_the_source_forget_the_migration() {
     let cluster = Cluster::with_replicas();
     move_halfway(&cluster, 0);
-    cluster.fail_over(3);
+    // Redis 7.0's target never agrees on the slot's new owner, so `fail_over` would wait in vain.
+    cluster.nodes[3].ok("CLUSTER FAILOVER");
+    cluster.nodes[3].wait_for("role", "master");
     // Valkey's replicas know of migrations, and carry them on.
     if cluster.nodes[3].run("GUARD.DEL {b}0").is_error() {
         return assert!(cluster.nodes[3].is_valkey());
@@ -210,4 +214,78 @@ fn a_migration_that_ends_well_keeps_every_entry() {
             assert!(replies.iter().all(|reply| *reply == "hit v"));
         }
     }
+}
+
+/// Valkey holds each `SETSLOT` until its replicas have it, which must not pass for an abort.
+#[test]
+fn a_run_of_migrations_between_primaries_with_replicas_keeps_every_entry() {
+    let cluster = Cluster::with_replicas();
+    let [mut source, mut target] = [0, 1].map(|node| cluster.nodes[node].connect());
+    let (from, to, port) = (cluster.id(0), cluster.id(1), cluster.nodes[1].port());
+    let keys = (0..3000).map(|id| format!("k{id}"));
+    let by_slot: BTreeMap<_, _> = keys
+        .map(|key| (source.run(["CLUSTER", "KEYSLOT", &key]).int(), key))
+        .collect();
+    for (slot, key) in by_slot.range(..=5460) {
+        source.ok(format!("GUARD.SETJ {key} v"));
+        target.ok(format!("CLUSTER SETSLOT {slot} IMPORTING {from}"));
+        source.ok(format!("CLUSTER SETSLOT {slot} MIGRATING {to}"));
+        source.ok(format!("MIGRATE 127.0.0.1 {port} {key} 0 60000"));
+        for node in [&mut target, &mut source] {
+            node.ok(format!("CLUSTER SETSLOT {slot} NODE {to}"));
+        }
+    }
+    for (_, key) in by_slot.range(..=5460) {
+        assert_eq!(target.run(["GUARD.PEEK", key]), "hit v", "{key}");
+    }
+}
+
+#[test]
+fn the_copy_that_a_migrate_delivers_after_it_has_timed_out_is_not_served() {
+    let cluster = Cluster::start();
+    let (source, target) = (&cluster.nodes[0], &cluster.nodes[1]);
+    source.ok("GUARD.SETJ {b}k old");
+    cluster.begin_move(SLOT, 1);
+    target.ok("CLIENT PAUSE 60000 WRITE");
+    let migrate = format!("MIGRATE 127.0.0.1 {} {{b}}k 0 50", target.port());
+    assert_eq!(source.run(migrate).status(), "IOERR");
+    let copy = source.run("DUMP {b}k");
+    assert_eq!(source.run("GUARD.DEL {b}k"), 1);
+    target.ok("CLIENT UNPAUSE");
+
+    // The paused `RESTORE` went with its connection. These stand for one that is slow to come.
+    for _ in 0..3 {
+        target.ok([
+            b"RESTORE-ASKING",
+            &b"{b}k"[..],
+            b"600000",
+            copy.bytes(),
+            b"REPLACE",
+        ]);
+        wait_until_emptied(target);
+    }
+    cluster.finish_move(SLOT, 1);
+    wait_for_hits(target);
+    assert_eq!(target.run("GUARD.PEEK {b}k"), "miss");
+}
+
+#[test]
+fn a_key_that_a_frozen_target_got_without_its_source_knowing_is_not_served() {
+    let mut cluster = Cluster::start();
+    cluster.nodes[0].ok("GUARD.SETJ {b}k old");
+    cluster.begin_move(SLOT, 1);
+    cluster.nodes[1].pause();
+    let migrate = format!("MIGRATE 127.0.0.1 {} {{b}}k 0 50", cluster.nodes[1].port());
+    assert_eq!(cluster.nodes[0].run(migrate).status(), "IOERR");
+    assert_eq!(cluster.nodes[0].run("GUARD.DEL {b}k"), 1);
+    cluster.nodes[1].resume();
+
+    let target = &cluster.nodes[1];
+    wait_until("the copy to arrive", || {
+        target
+            .run("INFO commandstats")
+            .to_string()
+            .contains("restore-asking")
+    });
+    wait_until_emptied(target);
 }

@@ -68,6 +68,11 @@ impl Doubt {
         (self.pending > 0).then_some(&self.named.slots)
     }
 
+    /// Whether a `MIGRATE` has failed since the last `resolve`.
+    pub fn has_failed_migrate(&self, tally: Tally) -> bool {
+        ![0, self.tally.failed_migrates].contains(&tally.failed_migrates)
+    }
+
     /// What the commands that may have succeeded since the last call named.
     pub fn resolve(&mut self, tally: Tally, now: Ms) -> Named {
         let named = if tally.succeeded == self.tally.succeeded {
@@ -86,30 +91,33 @@ impl Doubt {
     }
 }
 
-/// The server's counts of slot commands.
+/// The server's counts of slot commands, and of `MIGRATE`.
 #[derive(Clone, Copy, Default)]
 pub struct Tally {
     succeeded: u64,
     /// Run or refused.
     finished: u64,
+    failed_migrates: u64,
 }
 
 impl Tally {
     pub fn read() -> Self {
         let stats = ServerInfo::section(c"commandstats");
-        let sum = |counter: &str| -> u64 {
-            let lines = SLOT_COMMANDS
-                .iter()
-                .filter_map(|name| stats.field(&format!("cmdstat_cluster|{name}")));
-            let counters = lines.flat_map(|line| line.split(','));
-            counters
-                .filter_map(|pair| pair.strip_prefix(counter)?.parse::<u64>().ok())
-                .sum()
+        let count = |command: &str, counter: &str| -> u64 {
+            let line = stats.field(&format!("cmdstat_{command}"));
+            (line.unwrap_or_default().split(','))
+                .find_map(|pair| pair.strip_prefix(counter)?.parse().ok())
+                .unwrap_or(0)
+        };
+        let sum = |counter| -> u64 {
+            let each = SLOT_COMMANDS.map(|name| count(&format!("cluster|{name}"), counter));
+            each.into_iter().sum()
         };
         let calls = sum("calls=");
         Self {
             succeeded: calls.saturating_sub(sum("failed_calls=")),
             finished: calls + sum("rejected_calls="),
+            failed_migrates: count("migrate", "failed_calls="),
         }
     }
 }
@@ -127,6 +135,7 @@ mod tests {
                     Tally {
                         succeeded,
                         finished,
+                        failed_migrates: 0,
                     },
                     1,
                 )

@@ -10,6 +10,8 @@ pub struct Layout {
     /// Owned, and not migrating.
     pub settled: SlotSet,
     pub importing: SlotSet,
+    /// On their way out key by key, if any are.
+    pub migrating: Option<SlotSet>,
     /// A node knows this from its start, a moment before it begins to replicate.
     pub is_replica: bool,
 }
@@ -35,7 +37,10 @@ impl Layout {
                 slot_number(rest),
             ) {
                 (Some(slot), ..) if rest.starts_with(b"<") => layout.importing.insert(slot),
-                (Some(slot), ..) => layout.settled.remove(slot),
+                (Some(slot), ..) => {
+                    layout.settled.remove(slot);
+                    layout.migrating.get_or_insert_default().insert(slot);
+                }
                 (None, Some(first), Some(last)) => (first..=last).for_each(|slot| {
                     layout.owned.insert(slot);
                     layout.settled.insert(slot);
@@ -53,7 +58,7 @@ impl Layout {
     }
 
     pub fn is_migrating(&self) -> bool {
-        self.owned != self.settled
+        self.migrating.is_some()
     }
 
     pub fn serves(&self, slot: usize) -> bool {

@@ -2,6 +2,7 @@
 
 mod doubt;
 mod layout;
+mod messages;
 mod relay;
 mod stranded;
 
@@ -23,10 +24,6 @@ use crate::{
 
 /// Only a slot lost through gossip needs polling, and the server itself stops serving that one.
 const POLL_EVERY: Ms = SECOND;
-
-// The first byte of a message to the other nodes says what the rest is.
-const PURGES: u8 = b'p';
-const SETTLED_SLOTS: u8 = b's';
 
 #[derive(Default)]
 pub struct Cluster {
@@ -82,9 +79,24 @@ impl Guard {
 
     /// Looks at a slot as its first key is imported, while older ones can still be told apart.
     pub(super) fn confirm_arrival(&mut self, server: &Server, key: &[u8]) {
-        if self.leads() {
-            self.check_slots_if(server, Some(key), |cluster| cluster.doubts(key));
+        if !self.leads() {
+            return;
         }
+        let is_news = |it: &Cluster| it.doubts(key) || !(it.serves(key) || it.is_importing());
+        self.check_slots_if(server, Some(key), is_news);
+        if (self.cluster.as_mut()).is_some_and(|it| it.stranded.meet_arrival(slot_of(key))) {
+            // So that the timer is set.
+            self.now();
+        }
+    }
+
+    /// Call before deleting a key, whose readers then go to any copy on the node that its slot moves to.
+    #[inline]
+    pub(super) fn confirm_deletion(&mut self, server: &Server, key: &[u8]) {
+        self.check_slots_if(server, None, |cluster| {
+            let migrating = cluster.layout.migrating.as_ref();
+            cluster.doubts(key) || migrating.is_some_and(|slots| slots.contains(slot_of(key)))
+        });
     }
 
     /// For a key that only routes its command, which Redis 8 leaves to the module.
@@ -106,6 +118,7 @@ impl Guard {
     pub(super) fn poll_slots(&mut self, server: &Server, now: Ms) {
         self.check_slots_if(server, None, |cluster| {
             cluster.doubt.slots().is_some()
+                || cluster.layout.is_migrating()
                 || cluster.checked_at.is_some_and(|at| now >= at + POLL_EVERY)
         });
     }
@@ -133,21 +146,6 @@ impl Guard {
         }
     }
 
-    pub(super) fn on_message(&mut self, server: &Server, message: &[u8]) {
-        self.confirm_slots(server);
-        // So that the timer is set for a purge of stranded entries.
-        self.now();
-        match (message, self.cluster.as_deref_mut()) {
-            ([PURGES, purges @ ..], _) => self.take_relayed_purges(purges),
-            ([SETTLED_SLOTS, bits @ ..], Some(cluster)) => {
-                if let Some(slots) = SlotSet::from_bytes(bits) {
-                    cluster.stranded.settled_elsewhere(&slots, &cluster.layout);
-                }
-            }
-            _ => {}
-        }
-    }
-
     #[inline(always)]
     fn check_slots_if(
         &mut self,
@@ -170,8 +168,11 @@ impl Guard {
         let Some(cluster) = &mut self.cluster else {
             return;
         };
-        let named = cluster.doubt.resolve(Tally::read(), now.steady);
-        let layout = Layout::parse(&server.cluster_nodes());
+        let (tally, layout) = (Tally::read(), Layout::parse(&server.cluster_nodes()));
+        if cluster.doubt.has_failed_migrate(tally) {
+            messages::announce_failed_migrate(server, &layout);
+        }
+        let named = cluster.doubt.resolve(tally, now.steady);
         let disturbed = if std::mem::take(&mut cluster.all_disturbed) {
             &SlotSet::ALL
         } else {
@@ -180,21 +181,11 @@ impl Guard {
         self.engine
             .update_slots(layout.settled.clone(), disturbed, now);
         (cluster.stranded).update(server, &named, [&cluster.layout, &layout], arrival);
-        announce_settled(server, &named.aborted, [&cluster.layout, &layout]);
+        messages::announce_settled(server, &named.aborted, [&cluster.layout, &layout]);
         self.purging.records.settle_in(layout.safest_slots());
         cluster.note_imports(&layout, &named.slots, now.steady);
         (cluster.layout, cluster.checked_at) = (layout, Some(now.steady));
         self.adopt_relayed_purges();
         self.relay_pending_purges(server);
-    }
-}
-
-/// Tells whichever node was importing a slot that this one has it for good.
-fn announce_settled(server: &Server, aborted: &SlotSet, [before, after]: [&Layout; 2]) {
-    let is_news = |&slot: &usize| aborted.contains(slot) || !before.settled.contains(slot);
-    let mut slots = SlotSet::NONE;
-    (after.settled.iter().filter(is_news)).for_each(|slot| slots.insert(slot));
-    if slots != SlotSet::NONE {
-        server.broadcast(SETTLED_SLOTS, &slots.to_bytes());
     }
 }

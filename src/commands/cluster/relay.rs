@@ -5,7 +5,7 @@
 
 use std::collections::{BTreeMap, VecDeque};
 
-use super::{Cluster, PURGES, layout::Layout};
+use super::{Cluster, layout::Layout, messages::PURGES};
 use crate::{
     commands::Guard,
     engine::{

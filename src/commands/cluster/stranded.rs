@@ -6,6 +6,8 @@
 //! - when this node is told to abort;
 //! - when another node says that the slot has settled there, since it may have been told alone, or
 //!   have lost the migration in a failover;
+//! - when the source says that a `MIGRATE` has failed, which can leave a key on both nodes. That one
+//!   may still be on its way, so what comes later in the import goes too;
 //! - when a slot comes here and has keys already, since newer servers hide them until then, and a
 //!   node that was down or a replica has heard nothing. An atomic import needs none of that: Redis
 //!   empties the slot first, and Valkey hides nothing.
@@ -34,6 +36,8 @@ const MAX_LOOKS: usize = 64;
 #[derive(Default)]
 pub struct Stranded {
     purging: BTreeMap<usize, Progress>,
+    /// Imports in which a `MIGRATE` has failed.
+    botched: SlotSet,
 }
 
 /// How far the purge of a slot has come. Valkey 9 has several databases in a cluster.
@@ -60,6 +64,7 @@ impl Stranded {
                 .iter()
                 .filter(|&slot| !before.owned.contains(slot)),
         );
+        self.botched.retain(|slot| after.importing.contains(slot));
         let is_assigned = |&slot: &usize| after.owned.contains(slot) && !before.is_replica;
         let mut gained = (after.importing.iter())
             .chain(named.slots.iter().filter(is_assigned))
@@ -81,6 +86,20 @@ impl Stranded {
 
     pub fn settled_elsewhere(&mut self, slots: &SlotSet, layout: &Layout) {
         self.purge(layout.importing.iter().filter(|&slot| slots.contains(slot)));
+    }
+
+    pub fn migrate_failed(&mut self, slots: &SlotSet, layout: &Layout) {
+        for slot in layout.importing.iter().filter(|&slot| slots.contains(slot)) {
+            self.botched.insert(slot);
+        }
+        self.purge(self.botched.clone().iter());
+    }
+
+    /// Says whether the key that has come is to be purged.
+    pub fn meet_arrival(&mut self, slot: usize) -> bool {
+        let is_botched = self.botched.contains(slot);
+        self.purge(is_botched.then_some(slot).into_iter());
+        is_botched
     }
 
     fn purge(&mut self, slots: impl Iterator<Item = usize>) {
