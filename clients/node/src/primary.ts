@@ -1,6 +1,7 @@
 import { setTimeout as sleep } from "node:timers/promises";
 import type { Command, Driver } from "./drivers/driver.js";
 import { isReply } from "./errors.js";
+import { Pending, type Entry } from "./pending.js";
 import type { Reporter } from "./reporter.js";
 import { detached } from "./time.js";
 
@@ -27,7 +28,7 @@ export class Primary {
   term?: string;
   /** Whether the last request for its term went unanswered for a tick. */
   isLate = false;
-  #pending = new Set<(error: Error) => void>();
+  #pending = new Pending();
   #silence = 0;
   #watchdog?: NodeJS.Timeout;
   #lastError?: unknown;
@@ -46,43 +47,41 @@ export class Primary {
 
   sendEvenIfDown(request: Request): Promise<unknown> {
     return new Promise((resolve, reject) => {
-      if (this.#pending.size === 0) this.#silence = 0;
-      this.#pending.add(reject);
+      if (this.#pending.isEmpty) this.#silence = 0;
       this.#watchdog ??= detached(() => setInterval(() => this.#check(), this.timeout / CHECKS).unref());
-      this.#attempt(request, resolve, reject, 5);
+      this.#attempt(request, resolve, this.#pending.add(reject), 5);
     });
   }
 
-  #attempt(request: Request, resolve: (reply: unknown) => void, reject: (error: unknown) => void, pause: number) {
+  #attempt(request: Request, resolve: (reply: unknown) => void, call: Entry, pause: number) {
     const { command, key, asBytes } = request;
     (key === undefined ? this.driver.sendTo(this.name, command) : this.driver.send(command, key, asBytes)).then(
-      (reply) => (this.#heard(reject) ? resolve(reply) : request.late?.(reply)),
+      (reply) => (this.#heard(call) ? resolve(reply) : request.late?.(reply)),
       async (error) => {
-        if (isReply(error)) return void (this.#heard(reject) && reject(error));
+        if (isReply(error)) return void (this.#heard(call) && call.reject(error));
         this.#lastError = error;
         // A closed connection is no outage, and each of Guard's commands may be repeated.
         if (!this.driver.isClosed() && pause < 2 * this.timeout) await sleep(pause);
-        else if (this.#pending.delete(reject)) reject(error);
-        if (this.#pending.has(reject)) this.#attempt(request, resolve, reject, pause * 2);
+        else if (this.#pending.delete(call)) call.reject(error);
+        if (this.#pending.has(call)) this.#attempt(request, resolve, call, pause * 2);
       },
     );
   }
 
   /** Says whether the caller still waits. */
-  #heard(reject: (error: Error) => void): boolean {
+  #heard(call: Entry): boolean {
     this.#silence = 0;
     this.down = this.#lastError = undefined;
-    return this.#pending.delete(reject);
+    return this.#pending.delete(call);
   }
 
   #check() {
-    if (this.#pending.size === 0) return void (this.#watchdog = void clearInterval(this.#watchdog));
+    if (this.#pending.isEmpty) return void (this.#watchdog = void clearInterval(this.#watchdog));
     if (++this.#silence <= CHECKS) return;
     const error = new Error(`${this.name || "it"} has not answered for ${this.timeout} ms`, { cause: this.#lastError });
     if (!this.down) this.reporter.error("Redis is down", error);
     this.down = error;
-    for (const reject of this.#pending) reject(error);
-    this.#pending.clear();
+    this.#pending.rejectAll(error);
   }
 
   /** A key that this primary serves, for GUARD.LISTEN. Ask for another when its slot is on the move. */
