@@ -18,6 +18,14 @@ export interface ClassCodec {
 export type Classes = Record<string, Class | ClassCodec>;
 type Type = ClassCodec & { name: string };
 
+const isScalar = (node: unknown) => typeof node !== "object" || node === null;
+
+/** As Reflect.ownKeys, which is several times slower. */
+function ownKeys(value: object): PropertyKey[] {
+  const [names, symbols] = [Object.getOwnPropertyNames(value), Object.getOwnPropertySymbols(value)];
+  return symbols.length ? [...names, ...symbols] : names;
+}
+
 const base64 = (view: ArrayBufferView) => Buffer.from(view.buffer, view.byteOffset, view.byteLength).toString("base64");
 // The copy keeps a value out of the pool that Buffers share.
 const bytes = (text: string) => new Uint8Array(Buffer.from(text, "base64")).buffer;
@@ -69,26 +77,28 @@ export class Codec {
 
   /** Throws unless decoding would give an equal value. A key has no versions, since it must outlast a deploy. */
   encode(value: unknown, versioned = true): string {
-    let isJson = true;
+    let [isJson, needsProof] = [true, false];
     const parents: object[] = [];
     const typed = (...node: unknown[]) => ((isJson = false), node);
     const fields = (value: any) => {
-      const names = Object.keys(value);
-      if (names.length !== Reflect.ownKeys(value).length) throw new TypeError("it has a hidden or symbol property");
-      return Object.fromEntries(names.map((name) => [name, walk(value[name])]));
+      const [names, copy] = [Object.keys(value), { ...value }];
+      if (names.length !== ownKeys(value).length) throw new TypeError("it has a hidden or symbol property");
+      for (const name of names) copy[name] = walk(copy[name]);
+      return copy;
     };
     const object = (value: any) => {
       const prototype = Object.getPrototypeOf(value);
       if (prototype === Object.prototype) return fields(value);
       if (prototype === null) return typed("bare", fields(value));
-      if (prototype === Array.prototype) {
-        const names = Reflect.ownKeys(value);
-        if (names.length === value.length + 1 && names.at(-1) === "length")
-          return ["array", ...Array.from(value, walk)];
+      if (prototype === Array.prototype && Array.isArray(value)) {
+        const names = ownKeys(value);
+        if (names.length === value.length + 1 && names.at(-1) === "length") return ["array", ...value.map(walk)];
         return typed("sparse", fields({ ...value }), value.length);
       }
       const type = this.#byPrototype.get(prototype);
       if (!type) throw new TypeError(`its class ${prototype.constructor?.name} is not listed in the option "classes"`);
+      // Of these types, only a Date without properties is sure to come back equal.
+      needsProof ||= type.name !== "Date" || ownKeys(value).length > 0;
       const node = typed(type.name, type.encode ? walk(type.encode(value)) : fields(value));
       if (type.version && versioned) node.push(type.version);
       return node;
@@ -109,8 +119,9 @@ export class Codec {
     const tree = walk(value);
     if (isJson) return JSON.stringify(value);
     const text = `~${JSON.stringify(tree)}`;
-    const copy = this.#build(JSON.parse(text.slice(1)), [], versioned);
-    if (!isDeepStrictEqual(copy, value)) throw new TypeError("it would not come back equal");
+    if (needsProof && !isDeepStrictEqual(this.#build(JSON.parse(text.slice(1)), [], versioned), value)) {
+      throw new TypeError("it would not come back equal");
+    }
     return text;
   }
 
@@ -118,35 +129,43 @@ export class Codec {
     return text[0] === "~" ? this.#build(JSON.parse(text.slice(1)), [], true) : JSON.parse(text);
   }
 
-  /** `parents` has no object for a type that is built after its contents. */
+  /** It uses up `node`. `parents` has no object for a type that is built after its contents. */
   #build(node: any, parents: (object | undefined)[], versioned: boolean): unknown {
-    if (typeof node !== "object" || node === null) return node;
-    const fill = (target: any, fields: any) => {
-      parents.push(target);
-      for (const name of Object.keys(fields)) {
-        const value = this.#build(fields[name], parents, versioned);
-        // An assignment could call a setter, such as that of __proto__.
-        if (!(name in target)) target[name] = value;
-        else Object.defineProperty(target, name, { value, writable: true, enumerable: true, configurable: true });
-      }
-      parents.pop();
-      return target;
-    };
-    if (!Array.isArray(node)) return fill({}, node);
+    if (isScalar(node)) return node;
+    if (!Array.isArray(node)) return this.#buildFields(node, node, parents, versioned);
     const [name, content, extra] = node;
+    if (name === "array") {
+      const items = node.slice(1);
+      parents.push(items);
+      for (let n = 0; n < items.length; n++) items[n] = this.#build(items[n], parents, versioned);
+      return parents.pop();
+    }
     if (name === "undefined") return undefined;
     if (name === "bigint") return BigInt(content);
     if (name === "number") return Number(content);
-    if (name === "array") return fill([], node.slice(1));
-    if (name === "sparse") return fill(new Array(Number(extra)), content);
-    if (name === "bare") return fill(Object.create(null), content);
+    if (name === "sparse") return this.#buildFields(new Array(Number(extra)), content, parents, versioned);
+    if (name === "bare") return this.#buildFields(Object.create(null), content, parents, versioned);
     if (name === "parent" && parents.at(-content)) return parents.at(-content);
     if (name === "parent") throw new TypeError("it has a cycle through a Map, a Set or a class with a decode");
     const type = this.#byName.get(name);
     if (!type || (versioned && (type.version || undefined) !== extra)) {
       throw new TypeError("it holds a class that is not listed, or another version of one");
     }
-    if (!type.decode) return fill(Object.create(type.class.prototype), content);
-    return type.decode(this.#build(content, [...parents, undefined], versioned));
+    if (!type.decode) return this.#buildFields(Object.create(type.class.prototype), content, parents, versioned);
+    return type.decode(isScalar(content) ? content : this.#build(content, [...parents, undefined], versioned));
+  }
+
+  /** A plain object is its own target. */
+  #buildFields(target: any, fields: any, parents: (object | undefined)[], versioned: boolean): unknown {
+    parents.push(target);
+    for (const name of Object.keys(fields)) {
+      const field = fields[name];
+      if (target === fields && isScalar(field)) continue;
+      const value = this.#build(field, parents, versioned);
+      // An assignment could call an inherited setter, such as that of __proto__.
+      if (target === fields || !(name in target)) target[name] = value;
+      else Object.defineProperty(target, name, { value, writable: true, enumerable: true, configurable: true });
+    }
+    return parents.pop();
   }
 }

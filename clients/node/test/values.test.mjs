@@ -27,6 +27,7 @@ const FAITHFUL = {
   "text like a status": "lease",
   "array like a node": [["undefined"], undefined],
   date: { at: new Date("2024-05-01T00:00:00.001+08:00") },
+  "rows with dates": [{ at: new Date(0), lines: [{ at: new Date(1), n: 1 }], note: null }, [new Date(2)]],
   bigint: -(2n ** 100n),
   numbers: [NaN, -0, Infinity, -Infinity, 5e-324],
   "undefined fields": { a: undefined, b: [undefined] },
@@ -71,6 +72,10 @@ test("a value that cannot be stored faithfully reaches its caller, uncached, and
     { [Symbol("s")]: 1 },
     Object.defineProperty({}, "hidden", { value: 1 }),
     Object.assign(new Date(0), { zone: "UTC" }),
+    [new Date(0), Object.assign(new Date(0), { [Symbol("s")]: 1 })],
+    Object.assign([1], { [Symbol("s")]: 1 }),
+    Object.create(Array.prototype),
+    Object.assign(new Map(), { note: 1 }),
     new Error("a value"),
     { pending: Promise.resolve() },
     looped.set("self", looped),
@@ -140,6 +145,12 @@ test("a class with state outside its fields cannot be listed by itself", async (
   for (const Class of [Secret, class extends Secret {}, class extends Map {}]) {
     assert.throws(() => new Guard(client, { classes: { Class } }), /classes.Class has state outside its fields/);
   }
+});
+
+test("storing a value does not change it", async (t) => {
+  const { guard } = await (await startServer(t)).open();
+  const make = () => ({ at: new Date(0), lines: [{ n: 1n }] });
+  assert.deepEqual(await guard.getOrLoad("k", make), make());
 });
 
 test("callers never share an object", async (t) => {
