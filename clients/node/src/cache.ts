@@ -47,29 +47,37 @@ export class Cache {
     return OUTAGE;
   }
 
-  /** Hands each key's reply to `answer`. In a Cluster they differ in slot, so each has a command of its own. */
-  async ask(
-    keys: string[],
-    settings: Settings,
-    wait: Command | undefined,
-    answer: (key: string, reply: Reply) => void,
-  ) {
+  /** The value of a plain hit. Any other reply gives undefined, and is for a `Read`. */
+  hit(key: string, reply: Reply): unknown {
+    try {
+      const value = typeof reply === "string" ? this.codec.decode(reply) : undefined;
+      if (value !== undefined) this.reporter.event("hit", key);
+      return value;
+    } catch {
+      return undefined;
+    }
+  }
+
+  /** Hands `answer` each key's index and reply. In a Cluster they differ in slot, so each has a command of its own. */
+  async ask(keys: string[], settings: Settings, wait: Command | undefined, answer: (n: number, reply: Reply) => void) {
+    let indexes = keys.map((_, n) => n);
     if (this.invalidations.owing) {
       const readable = await Promise.all(keys.map((key) => this.invalidations.settle(key)));
-      keys.forEach((key, n) => readable[n] || answer(key, OUTAGE));
-      keys = keys.filter((_, n) => readable[n]);
+      for (const n of indexes) if (!readable[n]) answer(n, OUTAGE);
+      indexes = indexes.filter((n) => readable[n]);
     }
-    const askFor = async (keys: string[]) => {
-      if (wait) this.inbox.listenTo(this.servers.of(keys[0]));
+    const askFor = async (indexes: number[]) => {
+      const some = indexes.map((n) => keys[n]);
+      if (wait) this.inbox.listenTo(this.servers.of(some[0]));
       try {
-        if (keys.length === 1) return answer(keys[0], await this.get(keys[0], settings, wait));
-        (await this.#getMany(keys, settings, wait)).forEach((reply, n) => answer(keys[n], reply));
+        if (some.length === 1) return answer(indexes[0], await this.get(some[0], settings, wait));
+        (await this.#getMany(some, settings, wait)).forEach((reply, at) => answer(indexes[at], reply));
       } catch (error) {
         const reply = this.outageOr(error);
-        for (const key of keys) answer(key, reply);
+        for (const n of indexes) answer(n, reply);
       }
     };
-    await Promise.all([...chunks(keys, this.servers.driver.clustered ? 1 : 3000)].map(askFor));
+    await Promise.all([...chunks(indexes, this.servers.driver.clustered ? 1 : 3000)].map(askFor));
   }
 
   /** Removes an entry only if it still holds this text, so that all its readers cause one reload. */

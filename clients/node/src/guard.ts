@@ -5,6 +5,7 @@ import { driverOf } from "./drivers/index.js";
 import { InvalidationPending } from "./errors.js";
 import { throwFirst } from "./invalidations.js";
 import { Tagged, type Reply } from "./lease.js";
+import { takesNothing } from "./loader.js";
 import { fullKey, keyOfCall, orderTags } from "./names.js";
 import { callable, count, DEFAULTS, invalid, kindOf, milliseconds, settingsOf, strings } from "./options.js";
 import type { GuardOptions, ReadOptions, Settings } from "./options.js";
@@ -60,25 +61,16 @@ export class Guard {
     const settings = settingsOf(this.#defaults, options);
     callable("loader", loader);
     settings.signal?.throwIfAborted();
-    let reply: Reply | undefined;
+    const load: Load = async (_, controller) => [await (takesNothing(loader) ? loader() : loader(controller.signal))];
+    if (cache.invalidations.owing) return (await new Read(cache, load, settings).many([key]))[0];
+    let reply: Reply;
     try {
-      if (!cache.invalidations.owing) reply = await cache.get(key, settings);
+      reply = await cache.get(key, settings);
     } catch (error) {
       reply = cache.outageOr(error);
     }
-    if (typeof reply === "string") {
-      try {
-        const value = cache.codec.decode(reply);
-        cache.reporter.event("hit", key);
-        return value;
-      } catch {
-        // The Read below reloads it.
-      }
-    }
-    const read = new Read(cache, [key], async (_, signal) => [await loader(signal)], settings);
-    if (reply !== undefined) read.answer(key, reply);
-    await read.finish(reply !== undefined);
-    return read.values.get(key);
+    const value = cache.hit(key, reply);
+    return value !== undefined ? value : await new Read(cache, load, settings).one(key, reply);
   }
 
   /** The loader gets the missing ids, and leaves out those with no row. So does the result, in the order of `ids`. */
@@ -92,9 +84,9 @@ export class Guard {
     if (typeof ids !== "object" || !ids?.[Symbol.iterator]) invalid("ids", "a list", ids);
     callable("keyOf", keyOf);
     callable("loader", loader);
-    const all = [...ids];
+    const all = [...new Set(ids)];
     const keys = all.map((id) => fullKey(this.#prefix, keyOf(id)));
-    const load: Load = async (missing, signal) => {
+    const load: Load = async (missing, { signal }) => {
       const idOf = new Map(keys.map((key, n) => [key, all[n]]));
       const wanted = missing.map((key) => idOf.get(key)!);
       const rows = await loader(wanted, signal);
@@ -104,13 +96,9 @@ export class Guard {
       const byKey = new Map([...rows].map(([id, row]) => [fullKey(this.#prefix, keyOf(id)), row]));
       return missing.map((key) => byKey.get(key));
     };
-    const read = new Read(this.#cache, keys, load, settings);
-    await abortable(read.finish(false), settings.signal);
+    const values = await abortable(new Read(this.#cache, load, settings).many(keys), settings.signal);
     const rows = new Map<Id, T>();
-    keys.forEach((key, n) => {
-      const value = read.values.get(key);
-      if (value !== undefined) rows.set(all[n], value as T);
-    });
+    values.forEach((value, n) => value !== undefined && rows.set(all[n], value as T));
     return rows;
   }
 

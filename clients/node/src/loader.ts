@@ -31,12 +31,19 @@ export function refuseRecursion(cache: object, isWanted: (key: string) => boolea
   }
 }
 
+/**
+ * Node makes a controller's signal on first use, which is a third of the cost of a miss. An arrow function without
+ * parameters cannot see it. A `length` of 0 would not prove that, as in `(...args) =>`.
+ */
+export const takesNothing = (loader: unknown): loader is () => unknown =>
+  /^(async ?)?\(\) ?=>/.test(Function.prototype.toString.call(loader));
+
 /** Gives up on the loader, and aborts its signal, at the load timeout or when the caller's signal aborts. */
 export async function runLoader<T>(
   cache: object,
   keys: string[],
   { signal, loadTimeout }: Settings,
-  loader: (keys: string[], signal: AbortSignal) => Promise<T>,
+  loader: (keys: string[], controller: AbortController) => Promise<T>,
 ): Promise<T> {
   signal?.throwIfAborted();
   const parent = current();
@@ -44,7 +51,7 @@ export async function runLoader<T>(
   const controller = new AbortController();
   running++;
   try {
-    const loading = abortable(frames.run(frame, loader, keys, controller.signal), signal);
+    const loading = abortable(frames.run(frame, loader, keys, controller), signal);
     return await within(loadTimeout, loading, () => new Unavailable("timeout"), false);
   } catch (error) {
     controller.abort(error);

@@ -13,13 +13,13 @@ const MIN_PAUSE = 5;
 const MAX_WAIT = 3_600_000;
 
 /** Gives a value, a `Tagged` or undefined for each key, in their order. */
-export type Load = (keys: string[], signal: AbortSignal) => Promise<unknown[]>;
+export type Load = (keys: string[], controller: AbortController) => Promise<unknown[]>;
 
 /** One call, from its first reply that is not a hit. It loads what it has leased before it waits for anything. */
 export class Read implements Waiter {
-  readonly values = new Map<string, unknown>();
+  #values = new Map<string, unknown>();
   /** A key is in one of the next five until it has its value. */
-  #open: Set<string>;
+  #open = new Set<string>();
   #leases: Lease[] = [];
   #undecodable: [key: string, text: string][] = [];
   #unstorable: string[] = [];
@@ -28,17 +28,40 @@ export class Read implements Waiter {
   #discarded?: Set<string>;
   #reason: Reason = "loading";
   #refused = false;
+  #isOver = false;
   #ticket?: string;
   #askAt = 0;
   #wake: () => void = ignore;
 
   constructor(
     private readonly cache: Cache,
-    keys: Iterable<string>,
     private readonly load: Load,
     private readonly settings: Settings,
-  ) {
-    this.#open = new Set(keys);
+  ) {}
+
+  /** Gives the value of a key that has had its first reply. */
+  async one(key: string, reply: Reply): Promise<unknown> {
+    this.#open.add(key);
+    this.answer(key, reply);
+    await this.#finish();
+    return this.#values.get(key);
+  }
+
+  /** Gives the values in the order of the keys. Hits are kept by index, since hashing their keys is a large cost. */
+  async many(keys: string[]): Promise<unknown[]> {
+    const { cache, settings } = this;
+    settings.signal?.throwIfAborted();
+    const hits: unknown[] = keys.map(ignore);
+    const missed = new Set<string>();
+    const answer = (n: number, reply: Reply) => {
+      if ((hits[n] = cache.hit(keys[n], reply)) !== undefined) return;
+      // Two ids may have one key.
+      if (!this.#isOver && !missed.has(keys[n])) this.#open.add(keys[n]);
+      missed.add(keys[n]);
+      this.answer(keys[n], reply);
+    };
+    await this.#finish(cache.ask(keys, settings, undefined, answer));
+    return hits.map((hit, n) => (hit !== undefined ? hit : this.#values.get(keys[n])));
   }
 
   answer(key: string, reply: Reply) {
@@ -73,18 +96,18 @@ export class Read implements Waiter {
     this.#wake();
   }
 
-  /** `asked` says that the keys have had their first answers. */
-  async finish(asked: boolean): Promise<void> {
+  async #finish(firstAnswers?: Promise<void>): Promise<void> {
     const { cache, settings } = this;
-    let [left, isLast] = [settings.wait, asked && settings.wait === 0];
+    let [left, isLast] = [settings.wait, settings.wait === 0];
     try {
+      if (firstAnswers) await firstAnswers;
       for (;;) {
         settings.signal?.throwIfAborted();
         if (this.#refreshes.length) this.#refresh(this.#refreshes.splice(0));
         const began = performance.now();
-        if (this.#leases.length) await this.#fill(this.#leases.splice(0), settings, this.values);
+        if (this.#leases.length) await this.#fill(this.#leases.splice(0), settings, this.#values);
         else if (this.#unguarded.length) await this.#loadUnguarded(this.#unguarded.splice(0));
-        else if (this.#unstorable.length) await this.#run(this.#unstorable.splice(0), settings, this.values);
+        else if (this.#unstorable.length) await this.#run(this.#unstorable.splice(0), settings, this.#values);
         else if (this.#undecodable.length) {
           await this.#discard();
           isLast = false;
@@ -95,8 +118,7 @@ export class Read implements Waiter {
           else {
             // The last read does not wait. It learns why there is no answer.
             isLast = left <= 0;
-            await this.#ask(asked && !isLast ? left : 0);
-            asked = true;
+            await this.#ask(isLast ? 0 : left);
           }
           left -= performance.now() - began;
         }
@@ -106,6 +128,7 @@ export class Read implements Waiter {
       for (const key of unanswered) cache.reporter.event("unavailable", key);
       throw error;
     } finally {
+      this.#isOver = true;
       this.#open.clear();
       if (this.#ticket) cache.inbox.waiters.delete(this.#ticket);
       for (const lease of [...this.#leases, ...this.#refreshes]) void cache.leases.end(lease, "release");
@@ -120,7 +143,8 @@ export class Read implements Waiter {
       ? ["WAIT", `${Math.ceil(Math.min(wait, MAX_WAIT))}ms`, "INBOX", inbox.name, ticket]
       : undefined;
     this.#askAt = performance.now() + REPEAT;
-    return this.cache.ask([...this.#open], this.settings, options, (key, reply) => this.answer(key, reply));
+    const keys = [...this.#open];
+    return this.cache.ask(keys, this.settings, options, (n, reply) => this.answer(keys[n], reply));
   }
 
   #sleep(ms: number) {
@@ -133,7 +157,7 @@ export class Read implements Waiter {
   #decode(key: string, text: string): boolean {
     if (text === UNSTORABLE) return false;
     try {
-      this.values.set(key, this.cache.codec.decode(text));
+      this.#values.set(key, this.cache.codec.decode(text));
       return true;
     } catch (error) {
       // The text of a SyntaxError quotes the value.
@@ -173,7 +197,7 @@ export class Read implements Waiter {
     refuseRecursion(cache, (key) => keys.includes(key));
     for (const key of keys) cache.reporter.event("outage", key);
     const load = async (keys: string[]): Promise<Texts> => {
-      const rows = await this.#run(keys, settings, this.values);
+      const rows = await this.#run(keys, settings, this.#values);
       return new Map(rows.map((row, n) => [keys[n], row.text]));
     };
     const blames = (error: unknown) => this.#blamesOrigin(error, settings);

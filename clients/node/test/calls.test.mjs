@@ -88,6 +88,32 @@ test("an abort reaches the loader, and another caller loads", async (t) => {
   await assert.rejects(guard.getOrLoad("other", unused, { signal: controller.signal }), reason);
 });
 
+test("a loader gets its signal however it takes it", async (t) => {
+  const { guard } = await (await startServer(t)).open();
+  const isSignal = (it) => it instanceof AbortSignal;
+  const loaders = [
+    (...args) => isSignal(args[0]),
+    async (signal = () => {}) => isSignal(signal),
+    isSignal.bind(null),
+    function () {
+      return isSignal(arguments[0]);
+    },
+  ];
+  for (const [n, loader] of loaders.entries()) assert.equal(await guard.getOrLoad(`k${n}`, loader), true, `${loader}`);
+});
+
+test("ids that have one key cause one load, and do not wait for it", async (t) => {
+  const { guard } = await (await startServer(t)).open({ wait: 0 });
+  await guard.getOrLoad("1", () => "hit");
+  const loader = t.mock.fn((ids) => new Map(ids.map((id) => [id, "loaded"])));
+  const expected = new Map([7, "7", 1, "1"].map((id) => [id, Number(id) === 1 ? "hit" : "loaded"]));
+  assert.deepEqual([...(await guard.getOrLoadMany([7, "7", 1, 7, "1"], String, loader))], [...expected]);
+  assert.deepEqual(
+    loader.mock.calls.map((call) => call.arguments[0].length),
+    [1],
+  );
+});
+
 test("many calls add one listener to the signal that they share", async (t) => {
   const { guard } = await (await startServer(t)).open();
   const { signal } = new AbortController();
