@@ -121,6 +121,29 @@ test("many calls add one listener to the signal that they share", async (t) => {
   assert.equal(getEventListeners(signal, "abort").length, 1);
 });
 
+test("the values of past hits do not wait for a full collection", async (t) => {
+  const server = await startServer(t);
+  const program = `
+    import { Guard } from "redis-guard";
+    import { Redis } from "ioredis";
+    const client = new Redis({ path: "${server.path}" });
+    const [guard, { signal }] = [new Guard(client, { timeout: "30s" }), new AbortController()];
+    const read = () => guard.getOrLoad("k", () => "v".repeat(10_000), { signal });
+    await read();
+    gc();
+    gc();
+    const before = process.memoryUsage().heapUsed;
+    for (let round = 0; round < 100; round++) {
+      await Promise.all(Array.from({ length: 30 }, read));
+      gc({ type: "minor" });
+    }
+    console.log(process.memoryUsage().heapUsed - before);
+    client.disconnect();`;
+  const flags = ["--expose-gc", "--min-semi-space-size=16", "--input-type=module"];
+  const { stdout } = await promisify(execFile)(process.execPath, [...flags, "-e", program], { timeout: 60_000 });
+  assert.ok(parseInt(stdout) < 10e6, `of 30 MB, ${parseInt(stdout)} bytes were kept`);
+});
+
 test("a loader that outlasts its timeout is given up", async (t) => {
   const { guard } = await (await startServer(t)).open();
   await assert.rejects(guard.getOrLoad("k", never, { loadTimeout: 20 }), new Unavailable("timeout"));
