@@ -5,7 +5,7 @@ import json
 import os
 import threading
 import time
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor, wait
 
 import dogpile.cache
 import psycopg_pool
@@ -101,6 +101,7 @@ def started(threads):
 class Worker:
     def __init__(self, contender, port):
         self.cache = contender(port)
+        self.pool = ThreadPoolExecutor()
 
     def bind(self, origin):
         def load(id: int):
@@ -137,13 +138,15 @@ class Worker:
                 if (pause := start + call.due - time.time()) > 0:
                     time.sleep(pause)
                 outcomes.append(pool.submit(self.make, origin, call, now()))
-            pool.shutdown()
+            wait(outcomes)
             return [outcome.result() for outcome in outcomes]
 
         self.bind(origin)
         if origin.is_sql:
             database()
-        pool = started(min(threads, MOST_THREADS))
+        # The last plan's threads end only now, or that work would delay its last callers.
+        self.pool.shutdown()
+        self.pool = pool = started(min(threads, MOST_THREADS))
         return replay
 
     def make(self, origin, call, began):
