@@ -59,6 +59,30 @@ def test_a_child_does_not_keep_its_dead_parents_lease(server, open_guard):
         os.close(ending)
 
 
+def test_a_waiter_that_is_busy_loading_does_not_keep_others_asleep(server, open_guard, monkeypatch):
+    # Either of these would wake them within a second.
+    monkeypatch.setattr("redis_guard._read._REPEAT_AFTER", 3600)
+    monkeypatch.setattr("redis_guard._leases._LISTEN_WAIT", b"1h")
+    guard, loading = open_guard(wait=2 * PATIENCE), threading.Event()
+    tokens = {key: server.run("GUARD.GET", key, "HOLD", "1h")[1] for key in "ab"}
+
+    def load(_):
+        loading.set()
+        until(lambda: all(it.done() for it in others))
+        return {"a": 1}
+
+    with ThreadPoolExecutor(11) as pool:
+        batch = pool.submit(guard.get_or_load_many, ["a", "b"], str, load)
+        until(lambda: server.count("waiters") == 2)
+        others = [pool.submit(guard.get_or_load, "b", never) for _ in range(10)]
+        until(lambda: server.count("waiters") == 12)
+        server.run("GUARD.RELEASE", "a", tokens["a"])
+        until(loading.is_set)
+        server.run("GUARD.SETJ", "b", "2", "LEASE", tokens["b"])
+        assert batch.result() == {"a": 1, "b": 2}
+        assert [it.result() for it in others] == [2] * 10
+
+
 def test_the_drivers_retries_and_pool_limit_do_not_apply(server, open_guard):
     forever = redis.retry.Retry(redis.backoff.ConstantBackoff(3600), 100)
     client = server.client(retry=forever, socket_timeout=None, max_connections=1)

@@ -260,6 +260,12 @@ def test_another_version_of_a_class_is_reloaded(open_guard, fields):
     assert open_guard(types=[new]).get_or_load("k", never) == [new(2)]
 
 
+@pytest.mark.parametrize(("text", "value"), [("\t[1] \r\n", [1]), ("1 2", "new"), (" ", "new")])
+def test_an_entry_is_one_json_value_between_spaces(server, guard, text, value):
+    server.run("GUARD.SETJ", "k", text)
+    assert guard.get_or_load("k", lambda: "new") == value
+
+
 class Entity(orm.DeclarativeBase):
     pass
 

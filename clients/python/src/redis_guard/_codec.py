@@ -19,7 +19,16 @@ _MAX_BYTES = 500 << 20
 _SCALARS = {type(None), bool, int, float, str}
 
 _dump = json.JSONEncoder(ensure_ascii=False, check_circular=False, separators=(",", ":")).encode
-_load_plain = json.JSONDecoder().decode
+_scan = json.JSONDecoder().raw_decode
+
+
+def _load_plain(text: str) -> Any:
+    """As `json.loads`, whose search for spaces costs more than parsing a small value."""
+    text = text.strip(" \t\r\n")
+    value, end = _scan(text)
+    if end < len(text):
+        raise json.JSONDecodeError("Extra data", text, end)
+    return value
 
 
 def _flatten(value: Any, met: set[Shape] | None) -> Any:

@@ -6,6 +6,7 @@ import threading
 import time
 from collections import deque
 from collections.abc import Iterable, Sequence
+from contextlib import suppress
 from typing import Any
 
 from ._errors import is_refusal, log
@@ -14,6 +15,8 @@ from ._runtime import Command, Signal
 
 Lease = tuple[bytes, bytes]
 Answer = tuple[bytes, Any]
+
+_LISTEN_WAIT = b"1s"
 
 
 def answers_of(keys: Sequence[bytes], reply: Any) -> Iterable[Answer]:
@@ -62,6 +65,7 @@ class Ticket:
     def __init__(self, name: bytes, signal: Signal) -> None:
         self.name = name
         self.signal = signal
+        self.is_asleep = False
         self.answers: deque[Answer] = deque()
 
     def take(self) -> list[Answer]:
@@ -77,6 +81,7 @@ class Inbox:
         self._leases = leases
         self._numbers = itertools.count()
         self._tickets: dict[bytes, Ticket] = {}
+        self._to_wake: deque[Ticket] = deque()
 
     def open(self) -> Ticket:
         ticket = Ticket(b"%d" % next(self._numbers), self._router.runtime.signal())
@@ -87,6 +92,14 @@ class Inbox:
         del self._tickets[ticket.name]
         self._leases.decline(list(ticket.answers))
 
+    async def wait(self, ticket: Ticket, timeout: float) -> None:
+        try:
+            ticket.is_asleep = True
+            await ticket.signal.wait(timeout)
+        finally:
+            ticket.is_asleep = False
+            self._wake_next()
+
     def listen_for(self, key: bytes) -> None:
         if node := self._router.owner(key):
             self._router.chore(self._listen, node)
@@ -95,7 +108,7 @@ class Inbox:
         """Ends on an error too. Each waiter repeats its read within a second, which restarts it."""
         # A lease that came this way lapses if the connection is closed for being idle.
         while self._tickets or self._leases.renew_until:
-            reply = await self._router.listen(node, node.listener, self.name, b"1s")
+            reply = await self._router.listen(node, node.listener, self.name, _LISTEN_WAIT)
             if isinstance(reply, Exception):
                 if is_refusal(reply):
                     log.error("GUARD.LISTEN is refused, so callers cannot wait: %r", reply)
@@ -110,5 +123,15 @@ class Inbox:
                     if name not in self._tickets:
                         self._leases.decline([(key, answer)])
             # Only now, or callers that decode would hold up the rest until those asked again.
-            for ticket in answered:
+            self._to_wake.extend(answered)
+            self._wake_next()
+
+    def _wake_next(self) -> None:
+        """Threads wake one another in turn, which is quicker than a crowd at the interpreter."""
+        with suppress(IndexError):
+            while True:
+                ticket = self._to_wake.popleft()
                 ticket.signal.set()
+                # One that is busy, perhaps with a loader, would keep the rest waiting.
+                if ticket.is_asleep and self._router.runtime.blocks:
+                    return

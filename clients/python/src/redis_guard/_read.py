@@ -4,7 +4,6 @@ import asyncio
 import contextvars
 import time
 from collections.abc import Awaitable, Callable, Iterable, Sequence
-from contextlib import nullcontext
 from typing import TYPE_CHECKING, Any
 
 from ._codec import TAGGED, UNCACHEABLE
@@ -84,7 +83,7 @@ class Read:
     async def _wait(self) -> list[Answer]:
         self._ticket = ticket = self._ticket or self._core.inbox.open()
         if not ticket.answers and (pause := min(self._ask_at.values()) - time.monotonic()) > 0:
-            await ticket.signal.wait(pause)
+            await self._core.inbox.wait(ticket, pause)
         return ticket.take() or await self._ask()
 
     async def _ask(self) -> list[Answer]:
@@ -110,6 +109,8 @@ class Read:
             for key, reply in answers:
                 if self._ask_at.pop(key, None) is None:
                     unused.append((key, reply))
+                elif type(reply) is bytes:  # Most replies, which `match` is slow to find.
+                    self._decode(key, reply, "hit")
                 else:
                     self._accept(key, reply)
                 taken += 1
@@ -165,7 +166,10 @@ class Read:
                 self._uncached.append(key) if data == UNCACHEABLE else self._bypass(key)
             return False
         try:
-            with core.inbox.decoding if self._ticket else nullcontext():
+            if self._ticket:
+                with core.inbox.decoding:
+                    self._values[key] = core.codec.decode(data, self._loader)
+            else:
                 self._values[key] = core.codec.decode(data, self._loader)
         except Exception as error:
             log.info("reloading %.200r, which cannot be decoded: %r", core.name(key), error)
