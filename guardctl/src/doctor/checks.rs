@@ -196,12 +196,21 @@ fn open_gates(surveys: &Surveys) -> Vec<Finding> {
             ))
         });
         let problem = format!("The gate of \"{prefix}\" is open, so absent ids reach the origin.");
+        let mut gates = primaries.iter().flat_map(|(_, gates)| gates.iter());
+        let has_lapsed = |gate: &GateInfo| {
+            gate.prefix == prefix.0 && gate.open_reason.as_deref() == Some("lapsed")
+        };
+        // Without its top-up, the new gate would reject new rows. Only a lapse proves that it had one.
+        let top_up = match gates.any(has_lapsed) {
+            true => "--top-up …",
+            false => "(and --top-up … unless every insert is invalidated)",
+        };
         finding(
             "open_gate",
             problem,
             open,
             format!(
-                "guardctl gate sync {} --watch --query …",
+                "guardctl gate sync {} --watch --query … {top_up}",
                 prefix.shell_word()
             ),
         )

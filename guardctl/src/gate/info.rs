@@ -4,14 +4,14 @@ use std::fmt;
 use std::time::Duration;
 
 use anyhow::Result;
-use guard_client::reply::GateInfo;
+use guard_client::Connection;
+use guard_client::reply::{Fields, GateInfo};
 use indicatif::HumanBytes;
 use serde::Serialize;
 
 use crate::exit::Exit;
 use crate::fleet::Fleet;
 use crate::output::{Output, table};
-use crate::snapshot;
 use crate::text::{self, Name};
 
 #[derive(Serialize)]
@@ -30,6 +30,8 @@ struct Row {
     ids: u64,
     error_rate: f64,
     expires_in_ms: u64,
+    /// Unless a top-up renews it.
+    lapses_in_ms: Option<u64>,
     bytes: u64,
     rejections: u64,
 }
@@ -37,13 +39,17 @@ struct Row {
 pub async fn show(mut fleet: Fleet, prefix: Option<Name>, output: Output) -> Result<Exit> {
     fleet.discover().await?;
     let answers = fleet
-        .ask_primaries(async |_, connection| snapshot::gates(connection).await)
+        .ask_primaries(async |_, connection| gates(connection).await)
         .await
         .some()?;
     let mut gates: Vec<Row> = answers
         .given
         .iter()
-        .flat_map(|(node, gates)| gates.iter().map(|gate| Row::new(node.address(), gate)))
+        .flat_map(|(node, gates)| {
+            gates
+                .iter()
+                .map(|(gate, lapse)| Row::new(node.address(), gate, *lapse))
+        })
         .filter(|row| prefix.as_ref().is_none_or(|prefix| *prefix == row.prefix))
         .collect();
     gates.sort_by(|a, b| a.prefix.cmp(&b.prefix));
@@ -53,8 +59,20 @@ pub async fn show(mut fleet: Fleet, prefix: Option<Name>, output: Output) -> Res
     Ok(Exit::findings_if(missing))
 }
 
+/// Each gate, and in how many milliseconds it lapses.
+async fn gates(connection: &Connection) -> guard_client::Result<Vec<(GateInfo, Option<u64>)>> {
+    let maps: Vec<Fields> = connection
+        .query(redis::cmd("GUARD.GATE").arg("INFO"))
+        .await?;
+    let read = |fields: Fields| {
+        let lapses_in_ms = fields.get("lapses_in_ms")?;
+        Ok((fields.try_into()?, lapses_in_ms))
+    };
+    maps.into_iter().map(read).collect()
+}
+
 impl Row {
-    fn new(node: &str, gate: &GateInfo) -> Self {
+    fn new(node: &str, gate: &GateInfo, lapses_in_ms: Option<u64>) -> Self {
         Row {
             prefix: Name(gate.prefix.clone()),
             node: node.to_owned(),
@@ -69,6 +87,7 @@ impl Row {
             ids: gate.ids,
             error_rate: gate.error,
             expires_in_ms: gate.expires_in.as_millis() as u64,
+            lapses_in_ms,
             bytes: gate.bytes,
             rejections: gate.rejections,
         }
@@ -82,6 +101,10 @@ impl Row {
                 .iter()
                 .map(|key| format!(", missed \"{key:.80}\"")),
         );
+        state.extend(self.lapses_in_ms.map(|ms| {
+            let left = text::span(Duration::from_millis(ms));
+            format!(", lapses in {left} unless topped up")
+        }));
         state.extend(self.building.then_some(", building"));
         [
             format!("\"{}\"", self.prefix),

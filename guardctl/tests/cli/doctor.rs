@@ -90,7 +90,7 @@ fn it_names_the_primary_whose_gate_is_gone() {
     let ran = ctl(&cluster.nodes[0], "doctor --json").run().exits(1);
     assert_eq!(checks(&ran.json()), ["open_gate"]);
     ran.says(&cluster.nodes[2].address())
-        .says("guardctl gate sync user:");
+        .says("guardctl gate sync user: --watch --query … (and --top-up");
 }
 
 #[test]
