@@ -16,6 +16,7 @@ mod purge;
 mod scan;
 mod snapshot;
 mod source;
+mod spelling;
 mod sql;
 mod stop;
 mod text;

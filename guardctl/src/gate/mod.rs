@@ -1,5 +1,7 @@
 //! `guardctl gate`.
 
+mod arrivals;
+mod ids;
 mod info;
 mod orphans;
 mod sample;

@@ -11,6 +11,7 @@ use guard_client::reply::GateInfo;
 use guard_client::{Gate, GateBuild, Node, Target};
 use serde::Serialize;
 
+use super::ids::spellings;
 use super::top_up::{SharedBuild, TopUp, add};
 use super::{sample, watch};
 use crate::exit::Exit;
@@ -42,7 +43,7 @@ pub struct Args {
     #[arg(long = "static", conflicts_with_all = ["query", "command"])]
     is_static: bool,
 
-    /// The ids to size the filter for; it grows past them [default: from the last build]
+    /// The ids to size the filter for, each spelling counted; it grows past them [default: from the last build]
     #[arg(long, value_name = "N", value_parser = clap::value_parser!(u64).range(1..=10_000_000_000))]
     capacity: Option<u64>,
 
@@ -217,15 +218,15 @@ impl Args {
         }
     }
 
-    /// Adds the source's ids, and returns how many there were.
+    /// Adds the source's ids, and returns how many there were, however many spellings they have.
     async fn fill(&self, build: &SharedBuild<'_>) -> Result<u64> {
         let (prefix, progress) = (self.prefix(), Output::progress("ids", None));
         // Commits before BEGIN taught the new filter nothing, so the source must have them all.
         tokio::time::sleep(self.lag).await;
         let mut batches = self.source.ids(&prefix);
         while let Some(batch) = batches.try_next().await? {
-            add(build, &batch).await?;
             progress.inc(batch.len() as u64);
+            add(build, &spellings(&prefix, batch)).await?;
         }
         Ok(progress.position())
     }

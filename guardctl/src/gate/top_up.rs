@@ -13,6 +13,8 @@ use guard_client::{Gate, GateBuild, Node};
 use redis::cmd;
 use tokio::sync::{Mutex, Notify};
 
+use super::arrivals::{Arrivals, Round};
+use super::ids::spellings;
 use crate::source::{Batch, Source};
 use crate::text::Name;
 
@@ -36,6 +38,7 @@ pub struct TopUp<'a> {
     every: Duration,
     /// Set by a failed round, whose ids may be too old for the next one to select.
     pub missed_ids: bool,
+    pub arrivals: Arrivals,
 }
 
 impl<'a> TopUp<'a> {
@@ -46,22 +49,30 @@ impl<'a> TopUp<'a> {
             prefix,
             every,
             missed_ids: false,
+            arrivals: Arrivals::default(),
         }
     }
 
-    /// Adds the recent ids to the sealed filter, and to the one being built.
+    /// Adds the recent ids to the sealed filter and the one being built, and invalidates the new ones.
     pub async fn round(&mut self, gate: &Gate, build: Option<&SharedBuild<'_>>) -> Result<()> {
         let round = async {
             // Asked first, since a filter that comes later has missed part of the round.
             let gates = gate.info().await?;
+            let primaries: Vec<_> = gates.iter().map(|(node, _)| node.clone()).collect();
+            let mut round = Round::default();
             let mut batches = self.source.ids_of(self.query, self.prefix);
             while let Some(batch) = batches.try_next().await? {
+                let batch = spellings(self.prefix, batch);
                 gate.top_up(stream::iter(batch.iter().map(Ok::<_, Infallible>)))
                     .await?;
                 if let Some(build) = build {
                     add(build, &batch).await?;
                 }
+                self.arrivals
+                    .invalidate(&mut round, &primaries, self.prefix, &batch)
+                    .await?;
             }
+            self.arrivals.end(round);
             let renewals = gates.into_iter().filter_map(|(node, info)| {
                 let info = info?;
                 let building = info.building.filter(|_| build.is_some());

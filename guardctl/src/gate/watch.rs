@@ -27,6 +27,7 @@ pub struct Watch<'a> {
     output: Output,
     orphans: Orphans,
     has_built: bool,
+    has_warned: bool,
     next_build: Instant,
     backoff: Duration,
     last_error: Option<String>,
@@ -41,6 +42,7 @@ impl<'a> Watch<'a> {
             output,
             orphans: Orphans::default(),
             has_built: false,
+            has_warned: false,
             next_build: Instant::now(),
             backoff: Duration::ZERO,
             last_error: None,
@@ -63,6 +65,7 @@ impl<'a> Watch<'a> {
                     _ => self.report(&error),
                 },
             }
+            self.warn_if_refused();
             if let Err(error) = self.drop_if_incomplete().await {
                 self.report(&error);
             }
@@ -138,6 +141,19 @@ impl<'a> Watch<'a> {
         discovered
     }
 
+    fn warn_if_refused(&mut self) {
+        let top_up = self.top_up.as_ref().filter(|_| !self.has_warned);
+        if let Some(refusal) = top_up.and_then(|top_up| top_up.arrivals.refusal.as_ref()) {
+            let warning = format!(
+                "a row that was read before its insert stays hidden until its NULL marker \
+                 expires: allow GUARD.EXPLAIN and GUARD.DEL on the prefix's keys ({:.300})",
+                Name::from(refusal.as_bytes())
+            );
+            self.log(Event::Warning { warning });
+            self.has_warned = true;
+        }
+    }
+
     /// Only a drop mends this: a build covers just the primaries on which it is due.
     async fn drop_if_incomplete(&mut self) -> Result<()> {
         if self.top_up.as_ref().is_some_and(|top_up| top_up.missed_ids) {
@@ -198,6 +214,7 @@ enum Event {
     Sealed(Sealed),
     Invalidated { keys: Vec<Name> },
     Dropped { reason: &'static str },
+    Warning { warning: String },
     Failed { error: String },
 }
 
@@ -212,6 +229,7 @@ impl fmt::Display for Line {
                 keys.iter().try_for_each(|key| write!(f, " \"{key:.200}\""))
             }
             Event::Dropped { reason } => write!(f, "dropped the gate: {reason}"),
+            Event::Warning { warning } => write!(f, "warning: {warning}"),
             Event::Failed { error } => write!(f, "will try again: {error}"),
         }
     }

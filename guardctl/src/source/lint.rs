@@ -7,9 +7,8 @@ use std::sync::LazyLock;
 use anyhow::{Result, bail, ensure};
 use regex::{Regex, RegexSet};
 
+use crate::spelling::MAX_KEY_BYTES;
 use crate::text::{Name, is_printable};
-
-const MAX_KEY_BYTES: usize = 64 << 10;
 
 const OVERRIDE: &str = "If it is an id, pass --verbatim";
 

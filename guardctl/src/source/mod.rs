@@ -14,8 +14,8 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow};
 use async_stream::try_stream;
-use futures_util::StreamExt;
 use futures_util::stream::BoxStream;
+use futures_util::{StreamExt, TryStreamExt};
 
 use crate::sql::Database;
 use crate::text::{self, Name};
@@ -27,6 +27,21 @@ const BATCH: usize = 2_000;
 const SILENCE: Duration = Duration::from_secs(300);
 
 pub type Batch = Vec<Vec<u8>>;
+
+pub struct Id {
+    pub bytes: Vec<u8>,
+    /// Only a database can tell: in a list, 42 may be a text.
+    pub is_integer: bool,
+}
+
+impl Id {
+    /// What an application may pass to its client as a string.
+    pub fn text(&self) -> Option<&str> {
+        str::from_utf8(&self.bytes)
+            .ok()
+            .filter(|_| !self.is_integer)
+    }
+}
 
 #[derive(clap::Args)]
 #[command(next_help_heading = "Source of ids")]
@@ -69,14 +84,14 @@ impl Source {
     }
 
     /// Reads the source from its start. Nothing runs until the stream is polled.
-    pub fn ids<'a>(&'a self, prefix: &'a Name) -> BoxStream<'a, Result<Batch>> {
+    pub fn ids<'a>(&'a self, prefix: &'a Name) -> BoxStream<'a, Result<Vec<Id>>> {
         let format = list::Format {
             column: self.column.clone(),
             verbatim: self.verbatim,
         };
         let batches = match (&self.query, &self.command, &self.file) {
             (Some(query), ..) => self.selected(query),
-            (_, Some(command), _) => command::printed(command, format).boxed(),
+            (_, Some(command), _) => command::printed(command, format).map_ok(listed).boxed(),
             (.., Some(path)) => saved(path, format),
             _ => unreachable!("clap requires a source"),
         };
@@ -84,15 +99,19 @@ impl Source {
     }
 
     /// Reads another query of the same database.
-    pub fn ids_of<'a>(&'a self, query: &'a str, prefix: &'a Name) -> BoxStream<'a, Result<Batch>> {
+    pub fn ids_of<'a>(
+        &'a self,
+        query: &'a str,
+        prefix: &'a Name,
+    ) -> BoxStream<'a, Result<Vec<Id>>> {
         self.checked(self.selected(query), prefix)
     }
 
-    fn selected<'a>(&'a self, query: &'a str) -> BoxStream<'a, Result<Batch>> {
+    fn selected<'a>(&'a self, query: &'a str) -> BoxStream<'a, Result<Vec<Id>>> {
         Box::pin(try_stream! {
             let mut database = self.database().await?;
             for await ids in database.ids(query, self.verbatim).chunks(BATCH) {
-                yield ids.into_iter().collect::<Result<Batch>>()?;
+                yield ids.into_iter().collect::<Result<Vec<Id>>>()?;
             }
             database.close().await;
         })
@@ -100,9 +119,9 @@ impl Source {
 
     fn checked<'a>(
         &'a self,
-        mut batches: BoxStream<'a, Result<Batch>>,
+        mut batches: BoxStream<'a, Result<Vec<Id>>>,
         prefix: &'a Name,
-    ) -> BoxStream<'a, Result<Batch>> {
+    ) -> BoxStream<'a, Result<Vec<Id>>> {
         let silent = |_| {
             anyhow!(
                 "the source gave fewer than {BATCH} ids in {}",
@@ -113,7 +132,7 @@ impl Source {
             while let Some(batch) = tokio::time::timeout(SILENCE, batches.next()).await.map_err(silent)? {
                 let batch = batch?;
                 for id in &batch {
-                    lint::under_prefix(id, prefix, self.verbatim)?;
+                    lint::under_prefix(&id.bytes, prefix, self.verbatim)?;
                 }
                 yield batch;
             }
@@ -121,7 +140,13 @@ impl Source {
     }
 }
 
-fn saved(path: &Path, format: list::Format) -> BoxStream<'_, Result<Batch>> {
+fn listed(batch: Batch) -> Vec<Id> {
+    let is_integer = false;
+    let id = |bytes| Id { bytes, is_integer };
+    batch.into_iter().map(id).collect()
+}
+
+fn saved(path: &Path, format: list::Format) -> BoxStream<'_, Result<Vec<Id>>> {
     Box::pin(try_stream! {
         let batches = if path == Path::new("-") {
             list::read(std::io::stdin(), format).boxed()
@@ -130,7 +155,7 @@ fn saved(path: &Path, format: list::Format) -> BoxStream<'_, Result<Batch>> {
             list::read(file, format).boxed()
         };
         for await batch in batches {
-            yield batch?;
+            yield listed(batch?);
         }
     })
 }

@@ -4,11 +4,13 @@ use anyhow::{Result, bail};
 use sqlx::types::Decimal;
 use sqlx::{Row, ValueRef};
 
+use crate::source::Id;
 use crate::text::{Name, is_printable};
 
 pub enum Cell {
     Null,
-    /// Has one usual spelling: text, an integer, a UUID.
+    Integer(Vec<u8>),
+    /// Text, or a UUID.
     Text(Vec<u8>),
     /// Bytes, which a key may hold raw, in hex or as a UUID.
     Binary(Vec<u8>),
@@ -21,9 +23,13 @@ impl Cell {
         Cell::Text(value.to_string().into_bytes())
     }
 
+    pub fn integer(value: impl ToString) -> Self {
+        Cell::Integer(value.to_string().into_bytes())
+    }
+
     pub fn decimal(value: Decimal) -> Self {
         match value.scale() {
-            0 => Cell::text(value),
+            0 => Cell::integer(value),
             _ => Cell::Ambiguous("DECIMAL with a fraction".to_owned()),
         }
     }
@@ -44,7 +50,8 @@ impl Cell {
         (0..row.len()).map(cell).collect()
     }
 
-    pub fn into_id(self, verbatim: bool) -> Result<Option<Vec<u8>>> {
+    pub fn into_id(self, verbatim: bool) -> Result<Option<Id>> {
+        let is_integer = matches!(self, Cell::Integer(_));
         let is_text =
             |bytes| str::from_utf8(bytes).is_ok_and(|text| text.chars().all(is_printable));
         match &self {
@@ -53,14 +60,14 @@ impl Cell {
                  UUID), or pass --verbatim if they hold the raw bytes",
                 Name::from(&bytes[..])
             ),
-            _ => self.into_value(),
+            _ => Ok(self.into_value()?.map(|bytes| Id { bytes, is_integer })),
         }
     }
 
     pub fn into_value(self) -> Result<Option<Vec<u8>>> {
         match self {
             Cell::Null => Ok(None),
-            Cell::Text(bytes) | Cell::Binary(bytes) => Ok(Some(bytes)),
+            Cell::Integer(bytes) | Cell::Text(bytes) | Cell::Binary(bytes) => Ok(Some(bytes)),
             Cell::Ambiguous(kind) => bail!(
                 "a column of type {kind} has no one spelling: cast it to text as your application writes it"
             ),

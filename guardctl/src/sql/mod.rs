@@ -13,6 +13,7 @@ use futures_util::stream::BoxStream;
 use futures_util::{StreamExt, TryStreamExt};
 use sqlx::{Connection, MySqlConnection, PgConnection, SqliteConnection};
 
+use crate::source::Id;
 use crate::text::Name;
 use cell::Cell;
 
@@ -75,7 +76,7 @@ impl Database {
     }
 
     /// Streams the one column of a query. A NULL names no key, and is left out.
-    pub fn ids<'a>(&'a mut self, query: &'a str, verbatim: bool) -> BoxStream<'a, Result<Vec<u8>>> {
+    pub fn ids<'a>(&'a mut self, query: &'a str, verbatim: bool) -> BoxStream<'a, Result<Id>> {
         let ids = self
             .select(query, &[])
             .try_filter_map(move |row| async move {
@@ -110,7 +111,7 @@ impl Database {
             let Ok([id, value]) = <[Cell; 2]>::try_from(row) else {
                 bail!("it must give two columns: the id and the value");
             };
-            let id = id.into_id(verbatim)?.context("it gives a NULL id")?;
+            let id = id.into_id(verbatim)?.context("it gives a NULL id")?.bytes;
             let name = Name(id.clone());
             ensure!(
                 asked.contains(&id),

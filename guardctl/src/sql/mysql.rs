@@ -63,8 +63,8 @@ fn cell(row: &MySqlRow, index: usize) -> Result<Cell> {
     let kind = row.column(index).type_info().name();
     let bytes = || row.try_get_unchecked::<Vec<u8>, _>(index);
     Ok(match kind {
-        _ if kind.ends_with("INT UNSIGNED") => Cell::text(row.try_get::<u64, _>(index)?),
-        _ if kind.ends_with("INT") => Cell::text(row.try_get::<i64, _>(index)?),
+        _ if kind.ends_with("INT UNSIGNED") => Cell::integer(row.try_get::<u64, _>(index)?),
+        _ if kind.ends_with("INT") => Cell::integer(row.try_get::<i64, _>(index)?),
         "DECIMAL" => Cell::decimal(row.try_get(index).context("cast the column to CHAR")?),
         "CHAR" if bytes()?.ends_with(b" ") => Cell::padded(),
         "CHAR" | "VARCHAR" | "ENUM" | "JSON" => Cell::Text(bytes()?),

@@ -85,9 +85,9 @@ fn cell(row: &PgRow, index: usize) -> Result<Cell> {
     let kind = row.column(index).type_info();
     let bytes = || row.try_get_unchecked::<Vec<u8>, _>(index);
     Ok(match kind.name() {
-        "INT2" => Cell::text(row.try_get::<i16, _>(index)?),
-        "INT4" => Cell::text(row.try_get::<i32, _>(index)?),
-        "INT8" => Cell::text(row.try_get::<i64, _>(index)?),
+        "INT2" => Cell::integer(row.try_get::<i16, _>(index)?),
+        "INT4" => Cell::integer(row.try_get::<i32, _>(index)?),
+        "INT8" => Cell::integer(row.try_get::<i64, _>(index)?),
         "NUMERIC" => Cell::decimal(row.try_get(index).context("cast the column to text")?),
         "UUID" => Cell::text(row.try_get::<Uuid, _>(index)?),
         "BYTEA" => Cell::Binary(bytes()?),

@@ -41,7 +41,7 @@ pub fn select<'a>(
 fn cell(row: &SqliteRow, index: usize) -> Result<Cell> {
     let bytes = || row.try_get_unchecked::<Vec<u8>, _>(index);
     Ok(match row.try_get_raw(index)?.type_info().name() {
-        "INTEGER" => Cell::text(row.try_get_unchecked::<i64, _>(index)?),
+        "INTEGER" => Cell::integer(row.try_get_unchecked::<i64, _>(index)?),
         "TEXT" => {
             // SQLite reads a misspelt "column" as a string, and gives that for every row.
             let (name, text) = (row.column(index).name(), bytes()?);

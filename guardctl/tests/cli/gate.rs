@@ -66,6 +66,53 @@ fn every_primary_of_a_cluster_begins_before_the_source_starts_and_gets_its_ids()
 }
 
 #[test]
+fn a_text_id_passes_as_each_client_spells_it_and_counts_once() {
+    let (cluster, database) = (Cluster::start(), Database::with_users(1));
+    let first = &cluster.nodes[0];
+    let keys = [
+        "user:sku:1",
+        "user:sku%3A1",
+        r#"user:"sku:1""#,
+        "user:42",
+        r#"user:"42""#,
+        r#"user:%%"42""#,
+        r"user:[\text,[a]]",
+    ];
+    let cached = "user:sku%3A1";
+    cluster.node_for(cached).ok(["GUARD.SETJ", cached, "v"]);
+    let sources: [&dyn Fn() -> Ctl; 2] = [
+        &|| sync_query(first, &database, "VALUES ('sku:1'), ('42'), ('[a]')"),
+        &|| sync(first, "echo sku:1; echo 42; echo [a]"),
+    ];
+    for source in sources {
+        source().opt("--min-ids", "4").run().exits(5).says("3 ids");
+        let sealed = source().json();
+        assert_eq!((&sealed["ids"], &sealed["sampled"]), (&3.into(), &1.into()));
+        let judged = |key: &str| verdict(cluster.node_for(key), key);
+        assert_eq!(keys.map(judged), ["pass"; 7]);
+        assert_eq!(judged("user:sku%3A2"), "reject");
+    }
+}
+
+#[test]
+fn integers_and_words_take_one_place_in_the_filter() {
+    let (server, database) = (Server::start(), Database::with_users(1));
+    sync_query(&server, &database, "VALUES (42), ('SKU-1'), ('ann@x.org')")
+        .run()
+        .exits(0);
+    assert_eq!(server.run("GUARD.GATE INFO user:")["ids"].int(), 3);
+}
+
+#[test]
+fn an_id_that_is_too_long_once_escaped_still_passes() {
+    let (server, database, id) = (Server::start(), Database::with_users(1), ":".repeat(30_000));
+    sync_query(&server, &database, &format!("SELECT '{id}'"))
+        .run()
+        .exits(0);
+    assert_eq!(verdict(&server, format!("user:{id}")), "pass");
+}
+
+#[test]
 fn the_source_is_not_started_when_one_primary_is_busy() {
     let cluster = Cluster::start();
     let marker = cluster.nodes[0].dir().join("started");
@@ -269,7 +316,10 @@ fn the_check_passes_over_keys_that_prove_no_row() {
 #[test]
 fn info_shows_a_gate_until_it_is_dropped() {
     let server = Server::start();
-    sync(&server, "seq 3").run().exits(0).says("with 3 ids");
+    sync_query(&server, &Database::with_users(3), "SELECT id FROM users")
+        .run()
+        .exits(0)
+        .says("with 3 ids");
     let gate = &ctl(&server, "gate info").json()["gates"][0];
     assert_eq!(
         (&gate["state"], &gate["ids"]),

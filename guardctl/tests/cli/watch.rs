@@ -172,6 +172,88 @@ fn a_top_up_adds_recent_rows_and_the_gate_goes_when_it_stops() {
     assert_eq!(verdict(&server, "user:11"), "none");
 }
 
+#[test]
+fn a_top_up_admits_and_uncovers_each_spelling_on_its_primary() {
+    let (cluster, mut database) = (Cluster::start(), Database::with_users(9));
+    let _running = started(
+        ctl(&cluster.nodes[0], WATCH)
+            .database(&database)
+            .opt("--query", "SELECT id FROM users")
+            .opt("--top-up", "SELECT 'sku:' || id FROM users WHERE id > 9"),
+    );
+    let keys = ["user:sku:10", "user:sku%3A10", r#"user:"sku:10""#];
+    for key in keys {
+        cluster
+            .node_for(key)
+            .ok(["GUARD.SETNULL", key, "TTL", "1h"]);
+    }
+    database.run("INSERT INTO users VALUES (10, '')");
+    for key in keys {
+        wait_until(key, || {
+            cluster.node_for(key).run(["GUARD.PEEK", key]) == "miss"
+        });
+    }
+}
+
+#[test]
+fn a_top_up_fences_a_load_that_began_before_the_insert_and_invalidates_a_row_once() {
+    let (server, mut database) = (Server::start(), Database::with_users(9));
+    let lease = server.run("GUARD.GET user:10 HOLD 1m");
+    let _running = started(top_up(&server, &database).opt("--command", "seq 9"));
+    server.ok("GUARD.SETNULL user:11 TTL 1h");
+    database.run("INSERT INTO users VALUES (10, 'recent'), (11, 'recent')");
+    wait_until("a round", || server.run("GUARD.PEEK user:11") == "miss");
+    let fill = server.run(format!("GUARD.SETNULL user:10 LEASE {}", lease.token()));
+    assert_eq!(fill.status(), "FENCED");
+
+    // Its loader may well find no such row, as when it is a draft.
+    server.ok("GUARD.SETNULL user:10 TTL 1h");
+    wait_for_rounds(&server);
+    assert_eq!(server.run("GUARD.PEEK user:10"), "null cached");
+}
+
+#[test]
+fn the_first_top_ups_uncover_a_large_window_and_keep_its_values() {
+    let (server, mut database) = (Server::start(), Database::with_users(50_010));
+    database.run("UPDATE users SET name = 'recent'");
+    server.ok("GUARD.SETJ user:1 v");
+    server.ok("SET user:2 v");
+    server.run("SADD user:3 member");
+    server.ok("GUARD.SETNULL user:4 TTL 1h");
+    server.ok("GUARD.SETNULL user:50010 TTL 1h");
+    let running = started(top_up(&server, &database).opt("--command", "seq 9"));
+    let states = [1, 2, 4, 50_010].map(|id| server.run(format!("GUARD.PEEK user:{id}")));
+    assert_eq!(states, ["hit v", "hit v", "miss", "miss"]);
+    running.terminate().exits(0).hides("warning");
+}
+
+#[test]
+fn a_user_who_may_not_invalidate_still_tops_up_and_is_warned_once() {
+    for (rights, warnings) in [
+        ("", 1),
+        ("%R~user:* +guard.explain", 1),
+        ("~user:* +guard.explain +guard.del", 0),
+    ] {
+        let (server, mut database) = (Server::start(), Database::with_users(9));
+        server.ok(format!(
+            "ACL SETUSER builder on >secret +@connection +guard.gate +lastsave {rights}"
+        ));
+        let running = started(
+            top_up(&server, &database)
+                .opt("--command", "seq 9")
+                .opt("--sample", "0")
+                .env("GUARD_USER", "builder")
+                .env("GUARD_PASSWORD", "secret"),
+        );
+        for id in 10..13 {
+            database.run(&format!("INSERT INTO users VALUES ({id}, 'recent')"));
+            wait_for_verdict(&server, &format!("user:{id}"), "pass");
+        }
+        let ran = running.terminate().exits(0).hides("will try again");
+        assert_eq!(ran.out.matches("warning").count(), warnings, "{ran:?}");
+    }
+}
+
 /// Nil unless the gate needs renewing.
 fn lapses_in(node: &Server) -> Reply {
     node.run("GUARD.GATE INFO user:")["lapses_in_ms"].clone()
@@ -195,7 +277,11 @@ fn a_killed_watchers_gate_opens_by_itself_and_its_successor_builds_another() {
     wait_for_verdict(owner, "user:10", "open");
     assert_eq!(owner.run("GUARD.GET user:10").status(), "lease");
     ctl(owner, "gate info").run().says("open: lapsed");
-    ctl(owner, "doctor").run().exits(1).says("has gone silent");
+    ctl(owner, "doctor")
+        .run()
+        .exits(1)
+        .says("has gone silent")
+        .says("--watch --query … --top-up …");
 
     let _successor = watch(&database);
     assert_eq!(verdict(owner, "user:10"), "pass");
@@ -207,8 +293,15 @@ fn a_new_gate_needs_renewing_before_the_next_round_but_only_with_a_top_up() {
     let seldom = || ctl(&server, "gate sync user: --watch --every 1h").opt("--command", "seq 9");
     drop(started(seldom()));
     assert_eq!(lapses_in(&server), Reply::Nil);
+    ctl(&server, "gate info")
+        .run()
+        .says("sealed")
+        .hides("lapses");
     let _running = started(seldom().database(&database).opt("--top-up", "SELECT 1"));
     assert!((3_570_000..=3_630_000).contains(&lapses_in(&server).int()));
+    ctl(&server, "gate info").run().says("sealed, lapses in ");
+    let shown = ctl(&server, "gate info").json()["gates"][0]["lapses_in_ms"].as_u64();
+    assert!((3_500_000..=3_630_000).contains(&shown.unwrap()));
 }
 
 #[test]

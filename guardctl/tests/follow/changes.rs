@@ -61,6 +61,11 @@ fn a_change_invalidates_the_keys_of_the_old_and_the_new_row(kind: Kind) {
             r#"login:Än:n login:än:n login:än%3An login:"Än:n""#,
             "login:an",
         ),
+        (
+            "UPDATE users SET email = '42'",
+            r#"login:42 login:"42" login:%%"42""#,
+            "login:4",
+        ),
     ] {
         scene.invalidates(sql, gone, kept);
     }
@@ -131,6 +136,11 @@ fn each_type_is_spelt_as_an_application_writes_it(kind: Kind) {
             "uuid",
             &format!("'{}'", uuid.to_uppercase()),
             uuid.as_bytes(),
+        ),
+        (
+            "uuid",
+            &format!("'{uuid}'"),
+            br#"%%"0198c0de-7a3b-7c4d-8e5f-a1b2c3d4e5f6""#,
         ),
         ("mood", "'it''s'", b"it's"),
         ("positive", "7", b"7"),

@@ -1,7 +1,6 @@
 //! Which keys and tags stand for the rows of which tables.
 
 mod file;
-mod style;
 mod template;
 
 use std::collections::BTreeSet;

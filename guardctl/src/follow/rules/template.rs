@@ -4,11 +4,11 @@ use std::borrow::Cow;
 
 use anyhow::{Result, bail, ensure};
 
-use super::style::Style;
+use crate::spelling::{self, Piece};
 use crate::text::is_printable;
 
 /// One column of a row, as a key spells it.
-#[derive(PartialEq)]
+#[derive(Clone, PartialEq)]
 pub enum Cell<'a> {
     Null,
     Text(Cow<'a, str>),
@@ -16,6 +16,15 @@ pub enum Cell<'a> {
     Bytes(Cow<'a, [u8]>),
     /// The log does not have it, or it has no one spelling.
     Unknown,
+}
+
+impl Cell<'_> {
+    fn lowered(&self) -> Self {
+        match self {
+            Cell::Text(text) => Cell::Text(text.to_lowercase().into()),
+            other => other.clone(),
+        }
+    }
 }
 
 #[derive(Debug, PartialEq)]
@@ -91,29 +100,27 @@ impl Template {
         if cells.clone().any(|cell| *cell == Cell::Null) {
             return Some(Vec::new());
         }
-        if !cells.any(|cell| matches!(cell, Cell::Text(text) if !Style::is_plain(text))) {
-            return Some(vec![self.spell_in(Style::AS_STORED, row)?]);
+        let mut names = self.names(row)?;
+        // A column may be compared without its case.
+        let has_case = |text: &str| text.chars().any(|c| !c.to_lowercase().eq([c]));
+        if cells.any(|cell| matches!(cell, Cell::Text(text) if has_case(text))) {
+            names.extend(self.names(&row.iter().map(Cell::lowered).collect::<Vec<_>>())?);
+            names.sort();
+            names.dedup();
         }
-        let names = Style::all().map(|style| self.spell_in(style, row));
-        let mut names: Vec<_> = names.collect::<Option<_>>()?;
-        names.sort();
-        names.dedup();
         Some(names)
     }
 
-    fn spell_in(&self, style: Style, row: &[Cell]) -> Option<Vec<u8>> {
-        let mut name = Vec::with_capacity(self.prefix().len() + 16);
-        for part in &self.0 {
-            match part {
-                Part::Text(text) => name.extend_from_slice(text.as_bytes()),
-                Part::Column(index) => match &row[*index] {
-                    Cell::Text(text) => name.extend_from_slice(style.apply(text).as_bytes()),
-                    Cell::Bytes(bytes) => name.extend_from_slice(bytes),
-                    Cell::Null | Cell::Unknown => return None,
-                },
-            }
-        }
-        Some(name)
+    fn names(&self, row: &[Cell]) -> Option<Vec<Vec<u8>>> {
+        let pieces = self.0.iter().map(|part| match part {
+            Part::Text(text) => Some(Piece::Fixed(text.as_bytes())),
+            Part::Column(index) => match &row[*index] {
+                Cell::Text(text) => Some(Piece::Text(text)),
+                Cell::Bytes(bytes) => Some(Piece::Fixed(bytes)),
+                Cell::Null | Cell::Unknown => None,
+            },
+        });
+        Some(spelling::keys(&pieces.collect::<Option<Vec<_>>>()?))
     }
 }
 
@@ -166,7 +173,7 @@ mod tests {
         };
         assert_eq!(spell("ann@x.org"), "K:ann@x.org");
         assert_eq!(spell("Ann"), "K:Ann K:ann");
-        assert_eq!(spell("42"), r#"K:"42" K:42"#);
+        assert_eq!(spell("42"), r#"K:"42" K:%%"42" K:42"#);
         assert_eq!(spell("5%:"), r#"K:"5%:" K:5%25%3A K:5%:"#);
     }
 
