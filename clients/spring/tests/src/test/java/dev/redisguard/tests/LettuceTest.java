@@ -3,10 +3,20 @@ package dev.redisguard.tests;
 import static dev.redisguard.tests.Shared.ONE;
 import static dev.redisguard.tests.Shared.REDIS;
 import static dev.redisguard.tests.Support.newId;
+import static dev.redisguard.tests.Support.noLoad;
 import static dev.redisguard.tests.Support.until;
 import static org.assertj.core.api.Assertions.assertThat;
 
+import io.lettuce.core.resource.ClientResources;
+import io.lettuce.core.resource.NettyCustomizer;
+import io.netty.channel.Channel;
+import io.netty.channel.EventLoop;
+import java.time.Duration;
 import java.util.List;
+import java.util.Set;
+import java.util.concurrent.CompletableFuture;
+import java.util.concurrent.ConcurrentHashMap;
+import java.util.concurrent.TimeUnit;
 import org.junit.jupiter.api.Tag;
 import org.junit.jupiter.api.Test;
 import org.springframework.context.annotation.Bean;
@@ -68,6 +78,38 @@ class LettuceTest {
             } finally {
                 factory.destroy();
             }
+        }
+    }
+
+    @Test
+    void aBlockedEventLoopIsNoOutage() {
+        try (App app = App.on(REDIS, List.of(Loops.class), "guard.timeout=1s")) {
+            app.catalog.find(id, () -> "cached");
+            app.bean(Loops.class).blockFor(Duration.ofSeconds(3));
+            assertThat(app.catalog.find(id, noLoad())).isEqualTo("cached");
+        }
+    }
+
+    @Configuration(proxyBeanMethods = false)
+    static class Loops {
+
+        private final Set<EventLoop> loops = ConcurrentHashMap.newKeySet();
+
+        @Bean(destroyMethod = "shutdown")
+        ClientResources resources() {
+            return ClientResources.builder()
+                    .nettyCustomizer(new NettyCustomizer() {
+                        @Override
+                        public void afterChannelInitialized(Channel channel) {
+                            loops.add(channel.eventLoop());
+                        }
+                    })
+                    .build();
+        }
+
+        void blockFor(Duration time) {
+            var over = new CompletableFuture<Void>().completeOnTimeout(null, time.toMillis(), TimeUnit.MILLISECONDS);
+            assertThat(loops).isNotEmpty().allSatisfy(loop -> loop.execute(over::join));
         }
     }
 

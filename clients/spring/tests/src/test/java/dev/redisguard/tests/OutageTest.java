@@ -1,18 +1,22 @@
 package dev.redisguard.tests;
 
 import static dev.redisguard.tests.Support.newId;
+import static dev.redisguard.tests.Support.noLoad;
 import static dev.redisguard.tests.Support.until;
 import static org.assertj.core.api.Assertions.assertThat;
 import static org.assertj.core.api.Assertions.assertThatThrownBy;
 
 import dev.redisguard.spring.GuardUnavailableException;
+import java.time.Duration;
+import java.util.Arrays;
 import java.util.List;
 import java.util.Map;
+import java.util.concurrent.CompletableFuture;
 import org.junit.jupiter.api.AfterEach;
 import org.junit.jupiter.api.AutoClose;
 import org.junit.jupiter.api.Test;
 
-/** What the conformance suite cannot see: puts, nested annotations, and the health report. */
+/** What the conformance suite cannot see: pauses, puts, nested annotations, and the health report. */
 class OutageTest {
 
     @AutoClose
@@ -43,6 +47,25 @@ class OutageTest {
         repair = SERVER::thaw;
         until(() -> APP.health().startsWith("DOWN"));
         assertThat(APP.health()).contains(SERVER.address());
+    }
+
+    /** The value outgrows the socket's buffers, so most of it can come only after the pause. */
+    @Test
+    void aPauseOfTheJvmIsNoOutage() {
+        String large = "v".repeat(16 << 20);
+        catalog.find(id, () -> large);
+        SERVER.freeze();
+        repair = SERVER::thaw;
+        var reader = new CompletableFuture<Thread>();
+        var read = Support.spawn(() -> {
+            reader.complete(Thread.currentThread());
+            return catalog.find(id, noLoad());
+        });
+        until(() -> Arrays.stream(reader.join().getStackTrace())
+                .anyMatch(frame -> frame.getClassName().endsWith("Link")));
+        SERVER.thawWhileThisJvmStops(Duration.ofSeconds(3));
+        assertThat(read.join().length()).isEqualTo(large.length());
+        catalog.evict(id);
     }
 
     @Test

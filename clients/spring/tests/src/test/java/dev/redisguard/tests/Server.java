@@ -10,6 +10,7 @@ import java.net.Socket;
 import java.nio.charset.StandardCharsets;
 import java.nio.file.Files;
 import java.nio.file.Path;
+import java.time.Duration;
 import java.util.ArrayList;
 import java.util.List;
 import org.springframework.util.FileSystemUtils;
@@ -86,6 +87,12 @@ final class Server implements AutoCloseable {
 
     void thaw() {
         Support.run("sh", "-c", "kill -CONT " + process.pid());
+    }
+
+    /** Thaws it while this whole JVM stands still, as in a long collection. */
+    void thawWhileThisJvmStops(Duration pause) {
+        String script = "kill -STOP %1$d; kill -CONT %2$d; sleep %3$d; kill -CONT %1$d";
+        Support.run("sh", "-c", script.formatted(ProcessHandle.current().pid(), process.pid(), pause.toSeconds()));
     }
 
     /** The output of the server's command-line client. */

@@ -4,6 +4,7 @@ import java.time.Duration;
 import java.util.List;
 import java.util.function.Supplier;
 import redis.clients.jedis.Connection;
+import redis.clients.jedis.DefaultJedisSocketFactory;
 import redis.clients.jedis.HostAndPort;
 import redis.clients.jedis.JedisClientConfig;
 import redis.clients.jedis.exceptions.JedisDataException;
@@ -89,7 +90,7 @@ final class JedisLink implements Link.Duplex {
     private static final class Socket extends Connection {
 
         Socket(HostAndPort address, JedisClientConfig config) {
-            super(address, config);
+            super(() -> new PatientSocket(new DefaultJedisSocketFactory(address, config).createSocket()), config);
         }
 
         void write(Command command) {

@@ -3,6 +3,7 @@ package dev.redisguard.spring.redis;
 import io.lettuce.core.AbstractRedisClient;
 import io.lettuce.core.RedisClient;
 import io.lettuce.core.RedisURI;
+import io.lettuce.core.api.StatefulRedisConnection;
 import io.lettuce.core.codec.ByteArrayCodec;
 import io.lettuce.core.resource.ClientResources;
 import io.lettuce.core.resource.DefaultEventLoopGroupProvider;
@@ -11,6 +12,7 @@ import io.lettuce.core.resource.NettyCustomizer;
 import io.netty.bootstrap.Bootstrap;
 import io.netty.channel.Channel;
 import io.netty.handler.flush.FlushConsolidationHandler;
+import io.netty.util.AttributeKey;
 import java.util.List;
 import java.util.Map;
 import java.util.concurrent.CompletableFuture;
@@ -29,6 +31,11 @@ import org.springframework.data.redis.connection.lettuce.LettuceConnectionFactor
 import org.springframework.data.redis.connection.lettuce.RedisCredentialsProviderFactory;
 
 final class LettuceDriver implements Driver {
+
+    /** Lettuce does not say which channel is whose, but sets each one up on the thread that asks to connect. */
+    private static final ThreadLocal<Silence> CONNECTING = new ThreadLocal<>();
+
+    private static final AttributeKey<Silence> SILENCE = AttributeKey.valueOf(Silence.class.getName());
 
     private final LettuceConnectionFactory factory;
     private final Executor connector;
@@ -84,8 +91,9 @@ final class LettuceDriver implements Driver {
 
     @Override
     public Link.Duplex open(Address address, boolean isSentinel) {
-        return new LettuceLink(CompletableFuture.supplyAsync(
-                () -> client.connect(ByteArrayCodec.INSTANCE, uri(address, isSentinel)), connector));
+        Silence silence = new Silence(List.of());
+        return new LettuceLink(
+                CompletableFuture.supplyAsync(() -> connect(uri(address, isSentinel), silence), connector), silence);
     }
 
     @Override
@@ -94,10 +102,19 @@ final class LettuceDriver implements Driver {
         client.shutdownAsync(100, 2000, TimeUnit.MILLISECONDS);
     }
 
+    private StatefulRedisConnection<byte[], byte[]> connect(RedisURI uri, Silence silence) {
+        CONNECTING.set(silence);
+        try {
+            return client.connect(ByteArrayCodec.INSTANCE, uri);
+        } finally {
+            CONNECTING.remove();
+        }
+    }
+
     /** The application's resources, but for its event loops. Nothing in them is ours to shut down. */
     private ClientResources sharing(ClientResources own) {
         Map<String, Object> ours =
-                Map.of("eventLoopGroupProvider", eventLoops, "nettyCustomizer", new Batching(own.nettyCustomizer()));
+                Map.of("eventLoopGroupProvider", eventLoops, "nettyCustomizer", new Channels(own.nettyCustomizer()));
         ProxyFactory resources = new ProxyFactory(ClientResources.class, (MethodInterceptor)
                 call -> ours.containsKey(call.getMethod().getName())
                         ? ours.get(call.getMethod().getName())
@@ -126,17 +143,19 @@ final class LettuceDriver implements Driver {
         return uri.build();
     }
 
-    /** Lets the commands of callers that arrive together share a system call. */
-    private record Batching(NettyCustomizer own) implements NettyCustomizer {
+    /** Watches each channel for silence, and lets the commands of callers that arrive together share a system call. */
+    private record Channels(NettyCustomizer own) implements NettyCustomizer {
 
         @Override
         public void afterBootstrapInitialized(Bootstrap bootstrap) {
             own.afterBootstrapInitialized(bootstrap);
+            bootstrap.attr(SILENCE, CONNECTING.get());
         }
 
         @Override
         public void afterChannelInitialized(Channel channel) {
             own.afterChannelInitialized(channel);
+            channel.attr(SILENCE).get().watch(channel);
             channel.pipeline()
                     .addFirst(new FlushConsolidationHandler(
                             FlushConsolidationHandler.DEFAULT_EXPLICIT_FLUSH_AFTER_FLUSHES, true));

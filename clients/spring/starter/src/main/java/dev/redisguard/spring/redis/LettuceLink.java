@@ -18,7 +18,6 @@ import java.util.List;
 import java.util.concurrent.CompletableFuture;
 import java.util.concurrent.ExecutionException;
 import java.util.concurrent.Future;
-import java.util.concurrent.TimeUnit;
 import java.util.concurrent.TimeoutException;
 import java.util.concurrent.atomic.AtomicBoolean;
 
@@ -29,10 +28,13 @@ final class LettuceLink implements Link.Duplex {
     private static final Duration LONGER_THAN_ANY_WAIT = Duration.ofHours(2);
 
     private final CompletableFuture<StatefulRedisConnection<byte[], byte[]>> connection;
-    private final Mailbox messages = new Mailbox();
+    private final Silence silence;
+    private final Mailbox messages;
     private final AtomicBoolean closed = new AtomicBoolean();
 
-    LettuceLink(CompletableFuture<StatefulRedisConnection<byte[], byte[]>> connecting) {
+    LettuceLink(CompletableFuture<StatefulRedisConnection<byte[], byte[]>> connecting, Silence silence) {
+        this.silence = silence;
+        messages = new Mailbox(silence);
         connection = connecting.thenApply(connected -> {
             connected.setTimeout(LONGER_THAN_ANY_WAIT);
             connected.addListener(new RedisConnectionStateListener() {
@@ -47,7 +49,6 @@ final class LettuceLink implements Link.Duplex {
 
     @Override
     public List<Object> send(List<Command> commands, Duration timeout) {
-        long deadline = System.nanoTime() + timeout.toNanos();
         StatefulRedisConnection<byte[], byte[]> connected = connection(timeout);
         try {
             List<Future<Object>> pending = new ArrayList<>(commands.size());
@@ -58,7 +59,7 @@ final class LettuceLink implements Link.Duplex {
             }
             List<Object> replies = new ArrayList<>(pending.size());
             for (Future<Object> reply : pending) {
-                replies.add(replyOrError(reply, deadline));
+                replies.add(replyOrError(reply, timeout));
             }
             return replies;
         } catch (ExecutionException | TimeoutException | RuntimeException failure) {
@@ -76,7 +77,7 @@ final class LettuceLink implements Link.Duplex {
 
     @Override
     public Object receive(Duration timeout) {
-        return messages.next(System.nanoTime() + timeout.toNanos());
+        return messages.next(timeout);
     }
 
     @Override
@@ -96,7 +97,7 @@ final class LettuceLink implements Link.Duplex {
     /** A timeout leaves the attempt running, so that even a slow handshake ends in a connection. */
     private StatefulRedisConnection<byte[], byte[]> connection(Duration timeout) {
         try {
-            return await(connection, System.nanoTime() + timeout.toNanos());
+            return silence.await(connection::get, timeout);
         } catch (ExecutionException | TimeoutException failure) {
             throw new RedisDownException("Cannot connect to Redis", failure);
         }
@@ -126,32 +127,14 @@ final class LettuceLink implements Link.Duplex {
                 new io.lettuce.core.protocol.Command<>(new Name(command.name()), new LettuceOutput(), arguments));
     }
 
-    private static Object replyOrError(Future<Object> reply, long deadline)
-            throws ExecutionException, TimeoutException {
+    private Object replyOrError(Future<Object> reply, Duration timeout) throws ExecutionException, TimeoutException {
         try {
-            return await(reply, deadline);
+            return silence.await(reply::get, timeout);
         } catch (ExecutionException failure) {
             if (failure.getCause() instanceof RedisCommandExecutionException error) {
                 return new ErrorReply(error.getMessage());
             }
             throw failure;
-        }
-    }
-
-    private static <T> T await(Future<T> future, long deadline) throws ExecutionException, TimeoutException {
-        boolean interrupted = false;
-        try {
-            while (true) {
-                try {
-                    return future.get(deadline - System.nanoTime(), TimeUnit.NANOSECONDS);
-                } catch (InterruptedException interrupt) {
-                    interrupted = true;
-                }
-            }
-        } finally {
-            if (interrupted) {
-                Thread.currentThread().interrupt();
-            }
         }
     }
 

@@ -10,7 +10,7 @@ public interface Link {
      * Sends commands in one round trip. An interrupt does not cut that short, for a reply may carry a lease.
      *
      * @return a reply or an {@link ErrorReply} for each command
-     * @throws RedisDownException if the replies did not come in time
+     * @throws RedisDownException if the node was silent for the timeout. A pause of this process is not silence.
      */
     List<Object> send(List<Command> commands, Duration timeout);
 

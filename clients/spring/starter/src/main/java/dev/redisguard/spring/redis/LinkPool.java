@@ -22,7 +22,7 @@ final class LinkPool implements Link {
 
     @Override
     public List<Object> send(List<Command> commands, Duration timeout) {
-        // Every turn ends within a timeout, and the first such failure sends the whole queue away.
+        // Every turn ends within a timeout of silence, and the first such failure sends the whole queue away.
         turns.acquireUninterruptibly();
         try {
             while (!closed) {

@@ -1,7 +1,9 @@
 package dev.redisguard.spring.redis;
 
+import java.time.Duration;
 import java.util.Optional;
 import java.util.concurrent.BlockingQueue;
+import java.util.concurrent.ExecutionException;
 import java.util.concurrent.LinkedBlockingQueue;
 import java.util.concurrent.TimeUnit;
 import java.util.concurrent.TimeoutException;
@@ -12,6 +14,11 @@ final class Mailbox {
     private static final Object CLOSED = new Object();
 
     private final BlockingQueue<Optional<Object>> replies = new LinkedBlockingQueue<>();
+    private final Silence silence;
+
+    Mailbox(Silence silence) {
+        this.silence = silence;
+    }
 
     void add(Object reply) {
         replies.add(Optional.ofNullable(reply));
@@ -21,19 +28,22 @@ final class Mailbox {
         add(CLOSED);
     }
 
-    Object next(long deadline) {
+    Object next(Duration timeout) {
         try {
-            Optional<Object> reply = replies.poll(deadline - System.nanoTime(), TimeUnit.NANOSECONDS);
-            if (reply == null || reply.orElse(null) == CLOSED) {
-                throw new RedisDownException("Redis did not answer", reply == null ? new TimeoutException() : null);
-            }
-            return reply.orElse(null);
-        } catch (InterruptedException interrupt) {
-            try {
-                return next(deadline);
-            } finally {
-                Thread.currentThread().interrupt();
-            }
+            return silence.await(this::poll, timeout);
+        } catch (ExecutionException | TimeoutException failure) {
+            throw new RedisDownException("Redis did not answer", failure);
         }
+    }
+
+    private Object poll(long time, TimeUnit unit) throws InterruptedException, TimeoutException {
+        Optional<Object> reply = replies.poll(time, unit);
+        if (reply == null) {
+            throw new TimeoutException();
+        }
+        if (reply.orElse(null) == CLOSED) {
+            throw new RedisDownException("Redis did not answer", null);
+        }
+        return reply.orElse(null);
     }
 }

@@ -26,6 +26,9 @@ final class RedissonDriver implements Driver {
 
     private static final int POOL_SIZE = 32;
 
+    /** Redisson's own timeouts go by the clock, so they only clear away the attempts that we have given up. */
+    private static final Duration CLEAN_UP_DELAY = Duration.ofSeconds(10);
+
     private final Redisson redisson;
     private final Duration timeout;
     private final Map<Address, RedisClient> clients = new ConcurrentHashMap<>();
@@ -58,7 +61,7 @@ final class RedissonDriver implements Driver {
 
     @Override
     public Link.Duplex open(Address address, boolean isSentinel) {
-        return new RedissonLink(clients.computeIfAbsent(address, this::client));
+        return new RedissonLink(clients.computeIfAbsent(address, this::client), new Silence(eventLoops), timeout);
     }
 
     @Override
@@ -92,8 +95,8 @@ final class RedissonDriver implements Driver {
         config.setGroup(eventLoops).setSocketChannelClass(NioSocketChannel.class);
         config.setResolverGroup(DefaultAddressResolverGroup.INSTANCE);
         config.setPingConnectionInterval(0);
-        config.setConnectTimeout(Math.toIntExact(timeout.toMillis()));
-        config.setCommandTimeout(Math.toIntExact(timeout.toMillis()));
+        config.setConnectTimeout(Math.toIntExact(timeout.plus(CLEAN_UP_DELAY).toMillis()));
+        config.setCommandTimeout(Math.toIntExact(timeout.plus(CLEAN_UP_DELAY).toMillis()));
         // By name, because older versions of Redisson lack these.
         MutablePropertyValues newer = new MutablePropertyValues()
                 .add("protocol", "RESP2")

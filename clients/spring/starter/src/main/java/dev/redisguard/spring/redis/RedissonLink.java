@@ -6,7 +6,11 @@ import java.nio.charset.StandardCharsets;
 import java.time.Duration;
 import java.util.ArrayList;
 import java.util.List;
+import java.util.concurrent.CompletableFuture;
+import java.util.concurrent.ExecutionException;
+import java.util.concurrent.TimeoutException;
 import org.redisson.client.RedisClient;
+import org.redisson.client.RedisConnection;
 
 /**
  * A connection that Redisson has opened and logged in. From then on it speaks RESP2 by itself: Redisson's handlers
@@ -15,15 +19,20 @@ import org.redisson.client.RedisClient;
 final class RedissonLink implements Link.Duplex {
 
     private final Channel channel;
-    private final Mailbox replies = new Mailbox();
+    private final Mailbox replies;
     private volatile boolean closed;
 
-    RedissonLink(RedisClient client) {
+    RedissonLink(RedisClient client, Silence silence, Duration timeout) {
+        CompletableFuture<RedisConnection> connecting = new CompletableFuture<>();
         try {
-            channel = client.connectAsync().toCompletableFuture().join().getChannel();
-        } catch (RuntimeException failure) {
+            connecting = client.connectAsync().toCompletableFuture();
+            channel = silence.await(connecting::get, timeout).getChannel();
+        } catch (ExecutionException | TimeoutException | RuntimeException failure) {
+            connecting.thenAccept(RedisConnection::closeAsync);
             throw new RedisDownException("Cannot connect to Redis", failure);
         }
+        silence.watch(channel);
+        replies = new Mailbox(silence);
         channel.pipeline().toMap().values().stream()
                 .filter(handler -> handler.getClass().getName().startsWith("org.redisson."))
                 .forEach(channel.pipeline()::remove);
@@ -33,12 +42,11 @@ final class RedissonLink implements Link.Duplex {
 
     @Override
     public List<Object> send(List<Command> commands, Duration timeout) {
-        long deadline = System.nanoTime() + timeout.toNanos();
         ByteBuf buffer = channel.alloc().buffer();
         commands.forEach(command -> write(command, buffer));
         channel.writeAndFlush(buffer);
         List<Object> received = new ArrayList<>(commands.size());
-        commands.forEach(command -> received.add(next(deadline)));
+        commands.forEach(command -> received.add(receive(timeout)));
         return received;
     }
 
@@ -49,7 +57,12 @@ final class RedissonLink implements Link.Duplex {
 
     @Override
     public Object receive(Duration timeout) {
-        return next(System.nanoTime() + timeout.toNanos());
+        try {
+            return replies.next(timeout);
+        } catch (RedisDownException failure) {
+            close();
+            throw failure;
+        }
     }
 
     @Override
@@ -61,15 +74,6 @@ final class RedissonLink implements Link.Duplex {
     public void close() {
         closed = true;
         channel.close();
-    }
-
-    private Object next(long deadline) {
-        try {
-            return replies.next(deadline);
-        } catch (RedisDownException failure) {
-            close();
-            throw failure;
-        }
     }
 
     private static ByteBuf write(Command command, ByteBuf buffer) {
