@@ -6,6 +6,7 @@ import static dev.redisguard.tests.Support.until;
 import static org.assertj.core.api.Assertions.assertThat;
 import static org.assertj.core.api.Assertions.assertThatThrownBy;
 
+import dev.redisguard.spring.GuardTemplate;
 import dev.redisguard.spring.GuardUnavailableException;
 import java.time.Duration;
 import java.util.Arrays;
@@ -66,6 +67,25 @@ class OutageTest {
         SERVER.thawWhileThisJvmStops(Duration.ofSeconds(3));
         assertThat(read.join().length()).isEqualTo(large.length());
         catalog.evict(id);
+    }
+
+    @Test
+    void aRefusedTagPurgeHidesTaggedEntriesAndNoOthers() {
+        long absent = newId();
+        long untagged = newId();
+        GuardTemplate guard = APP.template();
+        guard.get("items", id, String.class, () -> "old", value -> List.of("row"));
+        guard.get("items", absent, String.class, () -> null, value -> List.of("row"));
+        APP.get("items", untagged, () -> "kept");
+        SERVER.cli("CONFIG", "SET", "min-replicas-to-write", "1");
+        repair = () -> SERVER.cli("CONFIG", "SET", "min-replicas-to-write", "0");
+        assertThatThrownBy(() -> guard.purgeTags("row")).hasMessageContaining("will be retried");
+        assertThat(APP.get("items", id, () -> "new")).isEqualTo("new");
+        assertThat(APP.get("items", absent, () -> "inserted")).isEqualTo("inserted");
+        assertThat(APP.cache("items").get(id)).isNull();
+        assertThat(APP.get("items", untagged, noLoad())).isEqualTo("kept");
+        assertThat(guard.getAll("items", List.of(id, untagged), String.class, ids -> Map.of(id, "new")))
+                .isEqualTo(Map.of(id, "new", untagged, "kept"));
     }
 
     @Test

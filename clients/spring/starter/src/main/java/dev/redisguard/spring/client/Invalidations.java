@@ -6,13 +6,17 @@ import dev.redisguard.spring.redis.Command;
 import dev.redisguard.spring.redis.Node;
 import dev.redisguard.spring.redis.Redis;
 import dev.redisguard.spring.redis.RedisDownException;
+import dev.redisguard.spring.redis.Replies;
 import java.nio.charset.StandardCharsets;
 import java.time.Duration;
 import java.util.ArrayList;
 import java.util.Arrays;
 import java.util.Collection;
+import java.util.HashSet;
+import java.util.Iterator;
 import java.util.List;
 import java.util.Map;
+import java.util.Set;
 import java.util.concurrent.ConcurrentHashMap;
 import java.util.concurrent.TimeUnit;
 import java.util.stream.Stream;
@@ -31,15 +35,14 @@ public final class Invalidations {
     private static final int MAX_PURGES = 10_000;
     private static final int MAX_PREFIX_BYTES = 1024;
 
-    /** When a primary last missed a purge, and whether it is alive and only refuses writes. */
-    private record Miss(long time, boolean refused) {}
-
     private final Client client;
     private final Redis redis;
     private final Backlog keys = new Backlog(MAX_KEYS);
     private final Backlog purges = new Backlog(MAX_PURGES);
     private final Backlog recent = new Backlog(MAX_KEYS);
-    private final Map<Node, Miss> behind = new ConcurrentHashMap<>();
+
+    /** When each primary last missed a purge. */
+    private final Map<Node, Long> behind = new ConcurrentHashMap<>();
 
     Invalidations(Client client) {
         this.client = client;
@@ -69,17 +72,37 @@ public final class Invalidations {
         return Stream.concat(keys.stream(), purges.stream());
     }
 
-    /**
-     * Whether what Redis holds under a key is known to be old. Any key may have a tag, so a primary that refuses writes
-     * keeps serving in spite of one.
-     */
+    /** Whether what Redis holds under a key may be old. */
     boolean isPending(String key) {
-        Node owner = purges.isEmpty() ? null : redis.owner(key);
-        Miss miss = owner == null ? null : behind.get(owner);
-        return keys.hasKey(key)
-                || miss != null
-                        && purges.stream()
-                                .anyMatch(each -> each.kind() == Kind.TAG ? !miss.refused : each.mayCover(key));
+        return purges.isEmpty() ? keys.hasKey(key) : !pendingAmong(List.of(key)).isEmpty();
+    }
+
+    /** As {@link #isPending}, in one round trip. While a tag is owed, only the server knows which entries have any. */
+    Set<String> pendingAmong(Collection<String> candidates) {
+        Set<String> pending = new HashSet<>();
+        List<String> doubtful = new ArrayList<>(0);
+        for (String key : candidates) {
+            Node owner = purges.isEmpty() ? null : redis.owner(key);
+            boolean isBehind = owner != null && behind.containsKey(owner);
+            if (keys.hasKey(key)
+                    || isBehind && purges.stream().anyMatch(each -> each.kind() == Kind.PREFIX && each.mayCover(key))) {
+                pending.add(key);
+            } else if (isBehind && purges.stream().anyMatch(each -> each.kind() == Kind.TAG)) {
+                doubtful.add(key);
+            }
+        }
+        if (!doubtful.isEmpty()) {
+            Iterator<Object> explanations = redis.callAll(doubtful.stream()
+                            .map(key -> Command.on("GUARD.EXPLAIN", key))
+                            .toList())
+                    .iterator();
+            for (String key : doubtful) {
+                if (mayHaveTags(Replies.map(explanations.next()))) {
+                    pending.add(key);
+                }
+            }
+        }
+        return pending;
     }
 
     void remember(Invalidation invalidation) {
@@ -94,7 +117,7 @@ public final class Invalidations {
         for (Invalidation each : recent.all()) {
             if (each.isPurge()) {
                 purges.add(each);
-                behind.put(successor, new Miss(System.nanoTime(), false));
+                behind.put(successor, System.nanoTime());
             } else if (redis.owner(each.subject()) == successor) {
                 oweKey(each);
             }
@@ -153,7 +176,7 @@ public final class Invalidations {
             } catch (RedisDownException failure) {
                 failures.add(failure);
                 wide.forEach(purges::add);
-                behind.put(primary, new Miss(System.nanoTime(), failure.isRefusal()));
+                behind.put(primary, System.nanoTime());
                 return;
             } catch (GuardException forGood) {
                 failures.add(forGood);
@@ -186,7 +209,7 @@ public final class Invalidations {
             keys.add(key);
         } else {
             purges.add(key.widened());
-            redis.primaries().forEach(primary -> behind.put(primary, new Miss(System.nanoTime(), false)));
+            redis.primaries().forEach(primary -> behind.put(primary, System.nanoTime()));
         }
     }
 
@@ -203,7 +226,7 @@ public final class Invalidations {
         for (Node primary : redis.primaries()) {
             if (behind.containsKey(primary)) {
                 purge(primary, wide, failures);
-                behind.computeIfPresent(primary, (same, miss) -> miss.time - began < 0 ? null : miss);
+                behind.computeIfPresent(primary, (same, missed) -> missed - began < 0 ? null : missed);
             }
         }
         if (!anyMayPass(failures)
@@ -216,6 +239,12 @@ public final class Invalidations {
                 .filter(failure -> !(failure instanceof RedisDownException))
                 .findFirst()
                 .ifPresent(failure -> LOG.error("Giving up an invalidation: " + failure.getMessage()));
+    }
+
+    /** A load that is under way may bring some, and a failure explains nothing. */
+    private static boolean mayHaveTags(Map<String, Object> explanation) {
+        return !Long.valueOf(0).equals(explanation.get("tags"))
+                || "placeholder".equals(Replies.text(explanation.get("state")));
     }
 
     /** A shorter prefix covers all that a longer one does. */

@@ -15,6 +15,7 @@ import java.util.HashMap;
 import java.util.LinkedHashMap;
 import java.util.List;
 import java.util.Map;
+import java.util.Set;
 import java.util.concurrent.CompletableFuture;
 import java.util.function.UnaryOperator;
 import java.util.stream.IntStream;
@@ -228,8 +229,9 @@ public final class Keyspace {
     private Map<String, Read> askAll(Collection<String> keys, UnaryOperator<Command> terms) {
         Map<String, Read> reads = new HashMap<>();
         List<GuardException> refusals = new ArrayList<>(0);
+        Set<String> pending = invalidations().pendingAmong(keys);
         client.redis.callGrouped(
-                keys.stream().filter(key -> !invalidations().isPending(key)).toList(),
+                keys.stream().filter(key -> !pending.contains(key)).toList(),
                 key -> key,
                 some -> terms.apply(
                         Command.near(some[0], "GUARD.MGET").with(some.length).with(some)),

@@ -10,9 +10,11 @@ import java.util.ArrayList;
 import java.util.Iterator;
 import java.util.List;
 import java.util.Map;
+import java.util.Set;
 import java.util.concurrent.ConcurrentHashMap;
 import java.util.concurrent.TimeUnit;
 import java.util.concurrent.atomic.AtomicLong;
+import java.util.stream.Collectors;
 
 /** The callers whose answers will come through an inbox. Each repeats its read every second, in case one was lost. */
 final class Waiters {
@@ -86,9 +88,11 @@ final class Waiters {
     private void repeat(List<Waiter> due) {
         List<Waiter> asking = new ArrayList<>();
         List<Command> reads = new ArrayList<>();
+        Set<String> pending = client.invalidations()
+                .pendingAmong(due.stream().map(waiter -> waiter.key).collect(Collectors.toSet()));
         for (Waiter waiter : due) {
             Command read = waiter.withTerms(Command.on("GUARD.GET", waiter.key));
-            if (client.invalidations().isPending(waiter.key)) {
+            if (pending.contains(waiter.key)) {
                 waiter.replied(Read.DOWN);
             } else if (!waiter.isDone()) {
                 asking.add(waiter);
