@@ -70,6 +70,23 @@ class OutageTest {
     }
 
     @Test
+    void waitersThatMissTheirAnswerDoNotEachFetchTheValue() {
+        String large = "v".repeat(100_000);
+        SlowLoad<String> load = SlowLoad.of(large);
+        load.startIn(body -> catalog.find(id, body));
+        var waiters = Support.spawn(200, i -> catalog.find(id, load));
+        APP.awaitWaiters("items", 200);
+        SERVER.cli("ACL", "SETUSER", "default", "-guard.listen");
+        repair = () -> SERVER.cli("ACL", "SETUSER", "default", "+guard.listen");
+        until(() -> APP.health().startsWith("DOWN"));
+        long before = SERVER.info("total_net_output_bytes");
+        load.finish();
+        assertThat(Support.results(waiters)).containsOnly(large);
+        assertThat((SERVER.info("total_net_output_bytes") - before) / large.length())
+                .isLessThan(50);
+    }
+
+    @Test
     void aRefusedTagPurgeHidesTaggedEntriesAndNoOthers() {
         long absent = newId();
         long untagged = newId();

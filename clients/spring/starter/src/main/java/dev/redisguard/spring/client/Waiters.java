@@ -7,10 +7,12 @@ import dev.redisguard.spring.redis.Node;
 import dev.redisguard.spring.redis.Replies;
 import java.security.SecureRandom;
 import java.util.ArrayList;
+import java.util.HashMap;
 import java.util.Iterator;
 import java.util.List;
 import java.util.Map;
 import java.util.Set;
+import java.util.TreeMap;
 import java.util.concurrent.ConcurrentHashMap;
 import java.util.concurrent.TimeUnit;
 import java.util.concurrent.atomic.AtomicLong;
@@ -20,6 +22,9 @@ import java.util.stream.Collectors;
 final class Waiters {
 
     private static final long ANSWERED_NANOS = TimeUnit.MINUTES.toNanos(1);
+
+    /** The most repeats of one key in a round trip. */
+    private static final int WAVE = 16;
 
     private record Id(String ticket, String key) {}
 
@@ -85,7 +90,35 @@ final class Waiters {
         all.values().forEach(waiter -> waiter.complete(Read.refused(Reason.LOADING, 0)));
     }
 
+    /** A repeat that comes after the fill brings the whole value, so each key's go in waves, led by a single one. */
     private void repeat(List<Waiter> due) {
+        Map<String, Integer> places = new HashMap<>();
+        Map<Integer, List<Waiter>> waves = new TreeMap<>();
+        for (Waiter waiter : due) {
+            int place = places.merge(waiter.key, 1, Integer::sum);
+            waves.computeIfAbsent(place == 1 ? 0 : 1 + place / WAVE, first -> new ArrayList<>())
+                    .add(waiter);
+        }
+        for (List<Waiter> wave : waves.values()) {
+            long sent = System.nanoTime();
+            share(ask(wave), sent);
+        }
+    }
+
+    /** An answer also serves the key's other waiters, if their calls began before it was asked for. */
+    private void share(Map<String, Read> answers, long askedAt) {
+        if (!answers.isEmpty()) {
+            List<Waiter> served = all.values().stream()
+                    .filter(waiter -> answers.containsKey(waiter.key) && waiter.terms.began() - askedAt < 0)
+                    .toList();
+            served.forEach(waiter -> waiter.askAgainIn(ANSWERED_NANOS));
+            served.forEach(waiter -> waiter.hear(answers.get(waiter.key)));
+        }
+    }
+
+    /** Returns the answers that came without a lease. */
+    private Map<String, Read> ask(List<Waiter> due) {
+        Map<String, Read> answers = new HashMap<>();
         List<Waiter> asking = new ArrayList<>();
         List<Command> reads = new ArrayList<>();
         Set<String> pending = client.invalidations()
@@ -102,10 +135,15 @@ final class Waiters {
         Iterator<Object> replies = client.redis.callAll(reads).iterator();
         for (Waiter waiter : asking) {
             try {
-                waiter.replied(waiter.keyspace.parse(waiter.key, replies.next()));
+                Read read = waiter.keyspace.parse(waiter.key, replies.next());
+                waiter.replied(read);
+                if (read.answered() && read.lease() == null) {
+                    answers.put(waiter.key, read);
+                }
             } catch (GuardException refusal) {
                 waiter.completeExceptionally(refusal);
             }
         }
+        return answers;
     }
 }
