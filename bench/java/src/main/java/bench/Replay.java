@@ -43,6 +43,11 @@ final class Replay {
         THREADS.prestartAllCoreThreads();
     }
 
+    /** Whether several callers all make the same call at once. */
+    boolean isHerd() {
+        return calls.size() > 1 && calls.stream().allMatch(calls.get(0)::equals);
+    }
+
     String run(Rows rows, long start) throws InterruptedException, ExecutionException {
         List<Future<Outcome>> running = new ArrayList<>();
         // This thread sleeps until the last call has ended, so that it takes no time from them.

@@ -32,6 +32,7 @@ public class Worker {
         Rows rows = context.getBean(Rows.class);
         var lines = new BufferedReader(new InputStreamReader(System.in, StandardCharsets.UTF_8));
         System.out.println("ready");
+        var rehearsal = new Rehearsal();
         Replay planned = null;
         for (String line; (line = lines.readLine()) != null; ) {
             String[] words = line.split(" ");
@@ -39,6 +40,7 @@ public class Worker {
                 case "spin" -> System.out.println(new Spin(words).run(rows, context.getBeanProvider(Batches.class)));
                 case "plan" -> {
                     planned = new Replay(words);
+                    rehearsal.before(planned, rows);
                     System.out.println("ready");
                 }
                 case "go" -> System.out.println(planned.run(rows, Long.parseLong(words[1])));
