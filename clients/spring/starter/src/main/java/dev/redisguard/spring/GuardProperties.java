@@ -12,7 +12,7 @@ import org.springframework.util.Assert;
  *
  * @param enabled Whether Guard does anything at all.
  * @param keyPrefix Start of every key. The cache's name, "::" and the id follow it.
- * @param timeout How long Redis may take to answer before it counts as down.
+ * @param timeout How long Redis may be silent before it counts as down.
  * @param outageMaxLoads Loads that this process runs at once while Redis is down. 0 refuses them all.
  * @param gateCheckInterval How often to look whether a gate must be rebuilt.
  * @param failureExceptions Patterns for the class names of exceptions that mean that the origin failed.

@@ -82,12 +82,9 @@ public final class Invalidations {
         Set<String> pending = new HashSet<>();
         List<String> doubtful = new ArrayList<>(0);
         for (String key : candidates) {
-            Node owner = purges.isEmpty() ? null : redis.owner(key);
-            boolean isBehind = owner != null && behind.containsKey(owner);
-            if (keys.hasKey(key)
-                    || isBehind && purges.stream().anyMatch(each -> each.kind() == Kind.PREFIX && each.mayCover(key))) {
+            if (keys.hasKey(key) || isOwedPurge(Kind.PREFIX, key)) {
                 pending.add(key);
-            } else if (isBehind && purges.stream().anyMatch(each -> each.kind() == Kind.TAG)) {
+            } else if (isOwedPurge(Kind.TAG, key)) {
                 doubtful.add(key);
             }
         }
@@ -129,6 +126,13 @@ public final class Invalidations {
             LOG.error("Stopping with " + pending().count() + " invalidations that Redis never acknowledged."
                     + " The caches may serve old values until they expire or are cleared.");
         }
+    }
+
+    private boolean isOwedPurge(Kind kind, String key) {
+        Node owner = purges.isEmpty() ? null : redis.owner(key);
+        return owner != null
+                && behind.containsKey(owner)
+                && purges.stream().anyMatch(each -> each.kind() == kind && each.mayCover(key));
     }
 
     /** Keys go first, or a list might be rebuilt from the old rows that they hold. */
