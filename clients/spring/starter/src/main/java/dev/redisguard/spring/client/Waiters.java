@@ -105,11 +105,15 @@ final class Waiters {
         }
     }
 
-    /** An answer also serves the key's other waiters, if their calls began before it was asked for. */
+    /**
+     * An answer also serves the key's other waiters, if their calls began before it was asked for. It may be stale, so
+     * loaders ask for themselves.
+     */
     private void share(Map<String, Read> answers, long askedAt) {
         if (!answers.isEmpty()) {
             List<Waiter> served = all.values().stream()
                     .filter(waiter -> answers.containsKey(waiter.key) && waiter.terms.began() - askedAt < 0)
+                    .filter(waiter -> waiter.terms.depth() == 0)
                     .toList();
             served.forEach(waiter -> waiter.askAgainIn(ANSWERED_NANOS));
             served.forEach(waiter -> waiter.hear(answers.get(waiter.key)));
