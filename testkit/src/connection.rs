@@ -1,7 +1,7 @@
 //! A plain connection: no retries, no redirects, and sending apart from reading.
 
 use std::io::Write;
-use std::net::{Ipv4Addr, TcpStream};
+use std::net::{Ipv4Addr, Shutdown, TcpStream};
 use std::time::Duration;
 
 use redis::{Cmd, Parser, RedisResult, Value};
@@ -160,5 +160,12 @@ impl Connection {
     #[track_caller]
     pub fn info(&mut self, field: &str) -> Option<String> {
         self.run("INFO everything").info(field)
+    }
+}
+
+impl Drop for Connection {
+    /// A process that another test is starting shares the socket for a moment, and would keep it open.
+    fn drop(&mut self) {
+        let _ = self.stream.shutdown(Shutdown::Both);
     }
 }

@@ -311,6 +311,12 @@ impl Server {
             self.process = None;
             panic!("{fault}:\n{}", self.log());
         }
+        // A server refuses to exit while it writes its first AOF, as after a full sync.
+        wait_until("the AOF to be rewritten", || {
+            let info = self.probe("INFO persistence");
+            info.and_then(|info| info.info("aof_rewrite_in_progress"))
+                .is_none_or(|flag| flag == "0")
+        });
         self.running().signal(Signal::TERM);
         self.wait_for_exit();
     }

@@ -286,7 +286,6 @@ fn lagging_replica(config: &str) -> (Server, Server) {
     let mut replica = Server::builder().config(config).start_replica_of(&primary);
     cache(&primary);
     replica.catch_up_with(&primary);
-    replica.wait_for("aof_rewrite_in_progress", 0);
     replica.stop();
     invalidate(&primary);
     primary.pause();

@@ -165,18 +165,15 @@ fn a_waiter_that_takes_over_blocks_no_more() {
 fn a_connection_can_wait_again_once_its_lease_has_ended() {
     let guard = Guard::start();
     guard.lease("slow");
-    for (index, ending) in [
-        "GUARD.SETJ KEY v LEASE TOKEN",
-        "GUARD.RELEASE KEY TOKEN",
-        "GUARD.FAIL KEY TOKEN",
-    ]
-    .into_iter()
-    .enumerate()
-    {
-        let (key, loader) = (format!("k{index}"), guard.connect());
-        let token = loader.lease(&key);
-        guard.ok(ending.replace("KEY", &key).replace("TOKEN", &token));
-        guard.block(&loader, "slow");
+    let endings = [
+        ("filled", "GUARD.SETJ KEY v LEASE TOKEN", guard.connect()),
+        ("released", "GUARD.RELEASE KEY TOKEN", guard.connect()),
+        ("failed", "GUARD.FAIL KEY TOKEN", guard.connect()),
+    ];
+    for (key, ending, loader) in &endings {
+        let token = loader.lease(key);
+        guard.ok(ending.replace("KEY", key).replace("TOKEN", &token));
+        guard.block(loader, "slow");
     }
 }
 
