@@ -89,7 +89,7 @@ lint: ## Check the Rust code and the scripts
 	cargo fmt --all --check
 	cargo fmt --manifest-path fuzz/Cargo.toml --check
 	cargo clippy --locked --workspace --all-targets -- -D warnings
-	shellcheck -x scripts/* .ci/run guardctl/dist.sh tests/data/write-format
+	shellcheck -x scripts/* .ci/run guardctl/dist.sh tests/data/write-format clients/conformance/gate-odd-ids
 
 lint-clients: ## Check the code in other languages
 	$(MAKE) -C clients/node lint

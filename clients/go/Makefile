@@ -1,4 +1,4 @@
-# The Go package. `test` needs the module, which the root Makefile builds.
+# The Go package. `test` needs the module and guardctl, which the root Makefile builds.
 root := $(abspath ../..)
 export PATH := $(shell $(root)/scripts/need --bin):$(PATH)
 export GUARD_MODULE ?= $(root)/target/release/libredis_guard.so

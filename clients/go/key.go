@@ -2,7 +2,6 @@ package guard
 
 import (
 	"crypto/sha256"
-	"encoding/hex"
 	"fmt"
 	"math/big"
 	"reflect"
@@ -14,24 +13,40 @@ import (
 // Without this, "posts:7" under the name "user" would be 7 under "user:posts".
 var keyEscaper = strings.NewReplacer("%", "%25", ":", "%3A")
 
-// Key is the key for an argument. An integer or a string is spelt out, with % and : escaped as in
-// a URL. Anything else is a SHA-256 of all that it holds.
+// Key is the key for an argument. An integer, a string or a UUID is spelt out, with % and :
+// escaped as in a URL. Anything else is a SHA-256 of all that it holds.
 func (f *Func[A, V]) Key(argument A) (string, error) {
-	switch value := reflect.ValueOf(&argument).Elem(); {
-	case value.Kind() == reflect.String:
-		return f.name + ":" + keyEscaper.Replace(value.String()), nil
-	case value.CanInt():
-		return f.name + ":" + strconv.FormatInt(value.Int(), 10), nil
-	case value.CanUint():
-		return f.name + ":" + strconv.FormatUint(value.Uint(), 10), nil
-	default:
-		e := encoder{canonical: true}
-		if err := e.run(value); err != nil {
-			return "", fmt.Errorf("guard: the argument of %q cannot be a key: %w", f.name, err)
-		}
-		sum := sha256.Sum256(e.out)
-		return f.name + ":" + hex.EncodeToString(sum[:]), nil
+	value := reflect.ValueOf(&argument).Elem()
+	if id, ok := spellID(value); ok {
+		return f.name + ":" + id, nil
 	}
+	e := encoder{canonical: true}
+	if err := e.run(value); err != nil {
+		return "", fmt.Errorf("guard: the argument of %q cannot be a key: %w", f.name, err)
+	}
+	return fmt.Sprintf("%s:%%%%%x", f.name, sha256.Sum256(e.out)), nil
+}
+
+// spellID spells an id as the database does, so that guardctl can name its key.
+func spellID(v reflect.Value) (string, bool) {
+	switch kind := v.Kind(); {
+	case kind == reflect.String:
+		return keyEscaper.Replace(v.String()), true
+	case v.CanInt():
+		return strconv.FormatInt(v.Int(), 10), true
+	case v.CanUint():
+		return strconv.FormatUint(v.Uint(), 10), true
+	case kind == reflect.Array && v.Len() == 16 && v.Type().Elem().Kind() == reflect.Uint8:
+		b := v.Bytes()
+		return fmt.Sprintf("%x-%x-%x-%x-%x", b[:4], b[4:6], b[6:8], b[8:10], b[10:]), true
+	case kind == reflect.Struct && v.NumField() == 2 && isValidFlag(v, 1): // as in sql.Null and pgtype
+		return spellID(v.Field(0))
+	}
+	return "", false
+}
+
+func isValidFlag(v reflect.Value, i int) bool {
+	return v.Field(i).Kind() == reflect.Bool && v.Field(i).Bool() && v.Type().Field(i).Name == "Valid"
 }
 
 // namedFields leaves out what is zero, so that a key keeps its meaning when a deploy reorders a

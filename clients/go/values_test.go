@@ -12,6 +12,7 @@ import (
 	"net"
 	"net/netip"
 	"net/url"
+	"os/exec"
 	"reflect"
 	"strings"
 	"sync"
@@ -283,6 +284,35 @@ func TestArgumentsThatDifferNeverShareAKey(t *testing.T) {
 	s.expectError(err, "cannot be a key")
 	_, err = guard.GetOrLoadMany[int, int](s.ctx, s.guard, []int{1, 2}, func(int) string { return "same" }, nil)
 	s.expectError(err, "for both 1 and 2")
+}
+
+func TestAnIDIsSpeltAsTheDatabaseSpellsIt(t *testing.T) {
+	type uuid [16]byte
+	type nullUUID struct {
+		bytes uuid
+		Valid bool
+	}
+	s, id := start(t), uuid{0: 0x01, 5: 0xab, 15: 0xff}
+	s.expect(keyOf(s, "f", id), "f:01000000-00ab-0000-0000-0000000000ff")
+	s.expect(keyOf(s, "f", nullUUID{id, true}), keyOf(s, "f", id))
+	s.expect(keyOf(s, "f", sql.NullInt64{Int64: 7, Valid: true}), "f:7")
+	s.expect(keyOf(s, "f", sql.Null[string]{V: "a:b", Valid: true}), "f:a%3Ab")
+
+	null := keyOf(s, "f", sql.NullString{})
+	for _, text := range []string{"", null[len("f:"):]} {
+		s.expect(keyOf(s, "f", sql.NullString{String: text, Valid: true}) == null, false)
+	}
+}
+
+func TestGuardctlSpellsKeysAsCachedDoes(t *testing.T) {
+	s := start(t)
+	ids := must(exec.Command("../conformance/gate-odd-ids", "unix://"+s.socket, "echo:", "{id}").Output())
+	echo := guard.Cached(s.guard, "echo", func(_ context.Context, id string) (string, error) { return id, nil })
+	for id := range strings.SplitSeq(strings.TrimSpace(string(ids)), "\n") {
+		s.expect(must(echo.Get(s.ctx, id)), id)
+	}
+	_, err := echo.Get(s.ctx, "43")
+	s.expect(errors.Is(err, guard.ErrNotFound), true)
 }
 
 func TestEqualArgumentsShareAKey(t *testing.T) {

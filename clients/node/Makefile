@@ -1,4 +1,4 @@
-# `make test` needs the module and guard-conformance built, as `make test-clients` at the root does.
+# `make test` needs the module, guardctl and guard-conformance built, as `make test-clients` at the root does.
 root := $(abspath ../..)
 need := $(root)/scripts/need
 export PATH := $(shell $(need) --bin):$(PATH)

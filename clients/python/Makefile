@@ -1,4 +1,4 @@
-# The Python package. `test` needs the module, built by the root Makefile, and PostgreSQL:
+# The Python package. `test` needs the module and guardctl, built by the root Makefile, and PostgreSQL:
 #
 #     scripts/with-databases make -C clients/python test
 root := $(abspath ../..)

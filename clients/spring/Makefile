@@ -50,7 +50,7 @@ format: tools ## Fix the layout
 	$(mvn) --quiet --non-recursive spotless:apply
 
 suite:
-	cargo build --locked --manifest-path $(root)/Cargo.toml --package guard-conformance
+	cargo build --locked --manifest-path $(root)/Cargo.toml --package guard-conformance --package guardctl
 
 tools:
 	@$(root)/scripts/need java maven

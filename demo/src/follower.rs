@@ -17,7 +17,7 @@ const PATIENCE: Duration = Duration::from_secs(30);
 pub async fn start(stage: &Stage) -> Result<Child> {
     let origin = &stage.origin;
     if origin.product == "SQLite" {
-        bail!("SQLite has no log to follow; give --database a postgres:// or mysql:// URL");
+        bail!("SQLite has no log to follow; set DATABASE_URL to a PostgreSQL or MySQL");
     }
     let rule = format!("{}={PREFIX}{{id}}", origin.table);
     let mut child = Command::new(std::env::current_exe()?.with_file_name("guardctl"))

@@ -6,7 +6,7 @@ import { InvalidationPending } from "./errors.js";
 import { throwFirst } from "./invalidations.js";
 import { Tagged, type Reply } from "./lease.js";
 import { takesNothing } from "./loader.js";
-import { fullKey, keyOfCall, orderTags } from "./names.js";
+import { fullKey, keyOfCall, orderTags, retyped } from "./names.js";
 import { callable, count, DEFAULTS, invalid, kindOf, milliseconds, settingsOf, strings } from "./options.js";
 import type { GuardOptions, ReadOptions, Settings } from "./options.js";
 import { Outage } from "./outage.js";
@@ -104,7 +104,7 @@ export class Guard {
 
   /**
    * Caches a function under `name` and its arguments, as in `product:7`. Arguments that differ never share a key. An
-   * object's fields in another order make another key, which `invalidate` covers too.
+   * object's fields in another order, or an integer as a string, make another key, which `invalidate` covers too.
    */
   cached<Args extends unknown[], T>(
     name: string,
@@ -128,9 +128,9 @@ export class Guard {
       return this.getOrLoad(key, load, options);
     };
     const invalidate = async (...args: Args) => {
-      const key = keyOf(...args);
-      const tags = orderTags(name, key);
-      await this.invalidate(key).finally(() => tags.length && this.purge({ tags }));
+      const keys = retyped(args).map((call) => keyOfCall(name, call, codec));
+      const tags = keys.flatMap((key) => orderTags(name, key));
+      await this.invalidate(keys).finally(() => tags.length && this.purge({ tags }));
     };
     return Object.assign(call, { key: keyOf, invalidate });
   }

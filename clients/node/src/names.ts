@@ -19,17 +19,33 @@ export function shortTag(tag: string): string | Buffer {
 }
 
 const WORD = /^[\p{L}\p{N}_@.+-]+$/u;
-const LITERAL = /^(true|false|null|-?\d+(\.\d+)?(e[+-]\d+)?)$/;
+const LITERAL = /^(true|false|null|-?\d+(n|(\.\d+)?(e[+-]\d+)?))$/;
+const INTEGER = /^(0|-?[1-9]\d{0,80})$/;
+const MAX_RETYPED = 4;
+
+const isWord = (arg: unknown): arg is string => typeof arg === "string" && WORD.test(arg) && !LITERAL.test(arg);
 
 /** A word stands for itself, unless another type is spelt so. All else is encoded, and shows where it ends. */
 export function keyOfCall(name: string, args: unknown[], codec: Codec): string {
-  const spell = (arg: unknown) =>
-    typeof arg === "string" && WORD.test(arg) && !LITERAL.test(arg) ? arg : codec.encode(arg, false);
+  const spell = (arg: unknown) => (typeof arg === "bigint" ? `${arg}n` : isWord(arg) ? arg : codec.encode(arg, false));
   try {
     return [name, ...args.slice(0, args.findLastIndex((arg) => arg !== undefined) + 1).map(spell)].join(":");
   } catch (cause) {
     throw new TypeError(`the arguments of ${JSON.stringify(name)} make no key: ${(cause as Error).message}`, { cause });
   }
+}
+
+/** The same call with its first integers in every type, since an id is a string in a URL and a number in a row. */
+export function retyped(args: unknown[]): unknown[][] {
+  const isInteger = (arg: unknown) =>
+    ["number", "string", "bigint"].includes(typeof arg) && INTEGER.test(`${arg}`) && !Object.is(arg, -0);
+  let calls = [args];
+  for (const n of [...args.keys()].filter((n) => isInteger(args[n])).slice(0, MAX_RETYPED)) {
+    const text = `${args[n]}`;
+    const forms = new Set([args[n], text, BigInt(text), ...(`${Number(text)}` === text ? [Number(text)] : [])]);
+    calls = calls.flatMap((call) => [...forms].map((form) => call.with(n, form)));
+  }
+  return calls;
 }
 
 /**

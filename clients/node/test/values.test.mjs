@@ -1,4 +1,5 @@
 import assert from "node:assert/strict";
+import { execFileSync } from "node:child_process";
 import { test } from "node:test";
 import { inspect } from "node:util";
 import Decimal from "decimal.js";
@@ -162,7 +163,26 @@ test("callers never share an object", async (t) => {
 test("arguments that differ never share a key", async (t) => {
   const { guard } = await (await startServer(t)).open({ classes });
   const echo = guard.cached("echo", (...args) => args);
-  const singles = [7, "7", 7n, [7], '"7"', 0, -0, NaN, "NaN", null, "null", true, "true", "", "a:b", ["a", "b"], 1e21];
+  const singles = [
+    7,
+    "7",
+    7n,
+    "7n",
+    [7],
+    '"7"',
+    0,
+    -0,
+    NaN,
+    "NaN",
+    null,
+    "null",
+    true,
+    "true",
+    "",
+    "a:b",
+    ["a", "b"],
+    1e21,
+  ];
   singles.push("1e+21", {}, { a: undefined }, new Map(), new Date(0), new Date(0).toJSON(), "\ud800", "\ufffd", "é");
   singles.push(new Rule(1), new PercentRule(1), { amount: 1 }, Buffer.from("a"), "a");
   const calls = [[], ["a", "b"], ["a:", "b"], ["a", ":b"], [undefined, 1], [null, 1], ...singles.map((it) => [it])];
@@ -170,6 +190,47 @@ test("arguments that differ never share a key", async (t) => {
   for (const args of [...calls, ...calls]) assert.deepEqual(await echo(...args), args);
   assert.deepEqual([echo.key(7, "ada@example.com"), echo.key(7, undefined)], ["echo:7:ada@example.com", "echo:7"]);
   await assert.rejects(echo(unused), /the arguments of "echo" make no key: it holds a function/);
+});
+
+test("an integer is invalidated in whichever type it was read", async (t) => {
+  const { guard } = await (await startServer(t)).open();
+  let version = 0;
+  const line = guard.cached("line", (...args) => [version, ...args]);
+  const types = [7, "7", 7n];
+  assert.deepEqual(
+    types.map((id) => line.key(id)),
+    ["line:7", 'line:"7"', "line:7n"],
+  );
+  const big = ["9007199254740993", 9007199254740993n];
+  const calls = types.flatMap((id) => big.map((other) => [id, "a", other, { a: 1, b: 2 }]));
+  const readAll = () => Promise.all(calls.map(async (call) => (await line(...call))[0]));
+  await line(8);
+  for (const [id, word, other] of calls) {
+    await readAll();
+    version++;
+    await line.invalidate(id, word, other, { b: 2, a: 1 });
+    assert.deepEqual(await readAll(), Array(calls.length).fill(version));
+  }
+  assert.deepEqual(await line(8), [0, 8]);
+
+  for (const call of [[-0], Array.from({ length: 100 }, (_, n) => n)]) {
+    await line(...call);
+    version++;
+    await line.invalidate(...call);
+    assert.equal((await line(...call))[0], version);
+  }
+});
+
+test("guardctl spells keys as cached does", async (t) => {
+  const server = await startServer(t);
+  const { guard } = await server.open();
+  const gate = ["../conformance/gate-odd-ids", [`unix://${server.path}`, "pair:", "{id}:{id}"]];
+  const ids = `${execFileSync(...gate)}`.trimEnd().split("\n");
+  const pair = guard.cached("pair", (a, b) => [a, b]);
+  for (const args of [...ids.map((id) => [id, id]), [42, "42"], [-42n, -42], [9007199254740993n, "9007199254740993"]]) {
+    assert.deepEqual(await pair(...args), args);
+  }
+  assert.equal(await pair(43, 43), undefined);
 });
 
 test("keys with lone surrogates stay apart, and can be invalidated", async (t) => {

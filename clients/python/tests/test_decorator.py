@@ -10,6 +10,7 @@ import threading
 from dataclasses import dataclass
 from datetime import date, datetime, timedelta
 from decimal import Decimal
+from pathlib import Path
 from typing import Annotated
 from uuid import UUID
 
@@ -32,6 +33,7 @@ ID = UUID(int=7)
 ARGUMENTS = [
     *(1, "1", True, "True", "true", 1.0, "1.0", b"1", Decimal(1), None, "None", "null", "", -1),
     *("%%true", '%%"1"', "-1", "a", "A", ":", "%3A", "a:", ":a", "a-", "-a", "\ud800", "é"),
+    *('"1"', '""1""', '"-1"', f'"{ID}"'),
     *([1], (1,), {1}, ["1"], "[1]", ["a", "b"], ["a,b"], {"a": 1}, {1: 1}, {"1": 1}),
     *(ID, str(ID), Color.RED, "red", Query(1), Query(2), date(2024, 5, 1), "2024-05-01"),
     *(datetime(2024, 5, 1), "x" * 99_999, "x" * 99_999 + "y", ["x" * 99_999]),
@@ -61,6 +63,20 @@ def test_an_id_of_the_wrong_type_is_refused_since_invalidations_would_miss_it(gu
             call("7")
 
 
+def test_an_id_without_an_annotation_is_invalidated_in_whichever_type_it_was_read(server, guard):
+    @guard.cached("line:{order}:{item}")
+    def line(order, item):
+        return repr((order, item))
+
+    assert line.key("7", str(ID)) == f'line:"7":"{ID}"'
+    calls = list(itertools.product([-7, "-7"], [ID, str(ID)]))
+    line(8, ID)
+    for n, call in enumerate(calls, 1):
+        line.invalidate(*call)
+        assert [line(*it) for it in [*calls, (8, ID)]] == list(map(repr, [*calls, (8, ID)]))
+        assert server.count("loads") == 1 + n * len(calls)
+
+
 def test_a_script_and_its_importers_agree_on_keys(tmp_path):
     (tmp_path / "shop.py").write_text(
         "import enum, redis, redis_guard\n"
@@ -85,6 +101,21 @@ def test_ids_are_spelt_as_other_programs_spell_them(guard):
 
     key = ids.key(7, "007", ID, date(2024, 5, 1), "8", "ada@a.test", Query(2))
     assert key == f"7:007:{ID}:2024-05-01:8:ada@a.test:2"
+
+
+@pytest.mark.parametrize("separator", ":/-")
+def test_guardctl_spells_keys_as_cached_does(server, guard, separator):
+    @guard.cached(f"pair:{{a}}{separator}{{b}}")
+    def pair(a: str, b):
+        return a, b
+
+    script = Path(__file__).parents[2] / "conformance/gate-odd-ids"
+    gate = [script, f"unix://{server.path}", "pair:", f"{{id}}{separator}{{id}}"]
+    ids = subprocess.check_output(gate).decode().splitlines()
+    uuid = UUID("0198c0de-7a3b-7c4d-8e5f-a1b2c3d4e5f6")
+    calls = [(str(it), it) for it in [*ids, 42, -42, uuid]]
+    assert [pair(*call) for call in calls] == calls
+    assert pair("43", 43) is None
 
 
 def test_one_call_has_one_key_however_it_is_written(server, guard):

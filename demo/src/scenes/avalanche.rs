@@ -36,6 +36,7 @@ pub async fn jitter(stage: &Stage) -> Result<()> {
     report::row(WITH, &with);
 
     report::histogram([(WITHOUT, &without), (WITH, &with)]);
+    report::note("Each run reads until every key has expired once, so the second has more reads.");
     Ok(())
 }
 

@@ -69,7 +69,9 @@ pub async fn outage(stage: &Stage) -> Result<()> {
     report::row(&label, &with);
 
     report::histogram([(WITHOUT, &without), (&label, &with)]);
-    report::note("Reads beyond the cap fail as \"unavailable\" while Redis is down.");
+    report::note(
+        "Reads beyond the cap fail as \"unavailable\" while Redis is down. That keeps the\n  database within its connections, and up for writes and other queries.",
+    );
     Ok(())
 }
 

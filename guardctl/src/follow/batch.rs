@@ -4,7 +4,8 @@ use std::collections::{BTreeMap, HashSet, VecDeque};
 use std::fmt;
 use std::time::{Duration, Instant};
 
-use super::rules::{Cell, Kind, Rules, Table, Template};
+use super::rules::{Kind, Rules, Table};
+use crate::spelling::{Cell, Template};
 
 /// Small enough that no batch pauses Redis, or takes memory to speak of.
 const FULL_AT_NAMES: usize = 4_000;
@@ -43,8 +44,10 @@ impl Batch {
     /// A row as it was and as it is. An insert or a delete has only one of them.
     pub fn change(&mut self, table: &Table, old: Option<&[Cell]>, new: Option<&[Cell]>) {
         for (kind, template) in &table.templates {
-            let new_names = new.map(|row| template.spell(row));
-            let old_names = old.filter(|_| old != new).map(|row| template.spell(row));
+            let new_names = new.map(|row| template.spell(b"", row));
+            let old_names = old
+                .filter(|_| old != new)
+                .map(|row| template.spell(b"", row));
             let old_names = old_names.filter(|names| Some(names) != new_names.as_ref());
             for names in old_names.into_iter().chain(new_names) {
                 match names {

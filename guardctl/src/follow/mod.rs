@@ -23,6 +23,7 @@ use anyhow::Result;
 use crate::exit::Exit;
 use crate::fleet::Fleet;
 use crate::output::Output;
+use crate::spelling::Spellings;
 use crate::stop::Stop;
 use crate::text;
 use cache::Cache;
@@ -72,6 +73,9 @@ pub struct Args {
     #[arg(long)]
     verbatim: bool,
 
+    #[command(flatten)]
+    spellings: Spellings,
+
     /// Accept a PostgreSQL whose slots may keep any amount of log
     #[arg(long)]
     unbounded_slot: bool,
@@ -99,8 +103,13 @@ impl Args {
     pub async fn run(self, mut fleet: Fleet, output: Output, stop: Stop) -> Result<Exit> {
         let rules = match self.teardown {
             true => Rules::default(),
-            false => Rules::read(&self.keys, &self.tags, self.rules.as_deref())
-                .map_err(|error| Exit::Usage.error(format!("{error:#}")))?,
+            false => Rules::read(
+                &self.keys,
+                &self.tags,
+                self.rules.as_deref(),
+                self.spellings,
+            )
+            .map_err(|error| Exit::Usage.error(format!("{error:#}")))?,
         };
         let job = Job {
             url: self.database,

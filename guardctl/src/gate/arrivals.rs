@@ -14,7 +14,7 @@ use redis::{FromRedisValue, ServerError, Value};
 use crate::text::Name;
 
 /// The rest wait for the next round, so that a bulk insert cannot make a round overdue.
-const MOST_KEYS_A_ROUND: usize = 50_000;
+const MOST_KEYS_A_ROUND: usize = 150_000;
 
 #[derive(Default)]
 pub struct Arrivals {

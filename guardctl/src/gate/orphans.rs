@@ -57,8 +57,10 @@ impl Orphans {
             let mut gates = gates.iter().flat_map(|(_, gate)| gate);
             gates.any(|gate| gate.missed_key.as_ref() == Some(&key.0))
         };
-        let is_doubtful = |value: &Cached| {
-            value.is_plain || self.last.contains(&value.key) || failed_an_audit(&value.key)
+        // The source may have its row, and spell it otherwise.
+        let has_escape = |key: &Name| key.0.iter().any(|byte| br"%\".contains(byte));
+        let is_doubtful = |Cached { key, is_plain, .. }: &Cached| {
+            *is_plain || has_escape(key) || self.last.contains(key) || failed_an_audit(key)
         };
         self.builds_in_a_row < MOST_BUILDS_IN_A_ROW
             && unlisted.values.len() as u64 <= (unlisted.checked / 4).clamp(1, MOST_AT_ONCE)

@@ -55,7 +55,7 @@ pub async fn check(
     };
     let refusal = Exit::Refused.error(format!(
         "\"{key:.200}\" has a cached value, but the source lacks the id \"{:.200}\". Mend the \
-         source, or delete the key if its row is gone",
+         source, give --id if the key joins several values, or delete the key if its row is gone",
         Name::from(&key.0[prefix.0.len()..]),
     ));
     Err(refusal.context(Unlisted { values, checked }))

@@ -11,13 +11,14 @@ use guard_client::reply::GateInfo;
 use guard_client::{Gate, GateBuild, Node, Target};
 use serde::Serialize;
 
-use super::ids::spellings;
+use super::ids::Ids;
 use super::top_up::{SharedBuild, TopUp, add};
 use super::{sample, watch};
 use crate::exit::Exit;
 use crate::fleet::Fleet;
 use crate::output::Output;
 use crate::source::Source;
+use crate::spelling::Spellings;
 use crate::stop::Stop;
 use crate::text::{self, Name};
 use crate::units;
@@ -38,6 +39,13 @@ pub struct Args {
     /// Accept a prefix that looks like a pattern
     #[arg(long)]
     literal: bool,
+
+    /// What follows the prefix, if not one id: '{tenant}:{id}' joins these columns of the query
+    #[arg(long, value_name = "TEMPLATE")]
+    id: Option<String>,
+
+    #[command(flatten)]
+    spellings: Spellings,
 
     /// Promise that no row was inserted since --file was exported
     #[arg(long = "static", conflicts_with_all = ["query", "command"])]
@@ -103,18 +111,28 @@ pub struct Sealed {
 impl Args {
     pub async fn run(self, fleet: Fleet, output: Output, stop: Stop) -> Result<Exit> {
         self.check_file()?;
-        let prefix = self.prefix();
+        let ids = Ids::new(
+            &self.source,
+            self.prefix(),
+            self.id.as_deref(),
+            self.spellings,
+        )
+        .map_err(|error| Exit::Usage.error(format!("--id: {error:#}")))?;
         if !self.watch {
             let (gate, _) = stop.or_fail(self.survey(fleet.target())).await?;
             let build = gate.begin().await.context(CANNOT_BEGIN)?;
-            output.print(&self.complete(build, fleet.target(), None, &stop).await?);
+            output.print(
+                &self
+                    .complete(build, &ids, fleet.target(), None, &stop)
+                    .await?,
+            );
             return Ok(Exit::Success);
         }
         let top_up = self
             .top_up
             .as_deref()
-            .map(|query| TopUp::new(&self.source, query, &prefix, self.every));
-        watch::Watch::new(&self, fleet, top_up, output)
+            .map(|query| TopUp::new(&ids, query, self.every));
+        watch::Watch::new(&self, &ids, fleet, top_up, output)
             .run(self.every, &stop)
             .await
     }
@@ -179,6 +197,7 @@ impl Args {
     pub async fn complete(
         &self,
         mut build: GateBuild,
+        ids: &Ids<'_>,
         target: &Target,
         mut top_up: Option<&mut TopUp<'_>>,
         stop: &Stop,
@@ -186,7 +205,7 @@ impl Args {
         let (started, gate) = (Instant::now(), self.gate(target));
         let shared = SharedBuild::new(&mut build);
         let fill_and_check = async {
-            let ids = topped_up(self.fill(&shared), &mut top_up, &gate, &shared).await?;
+            let ids = topped_up(self.fill(ids, &shared), &mut top_up, &gate, &shared).await?;
             self.check_count(ids)?;
             let prefix = self.prefix();
             let check = sample::check(target, &prefix, &shared, self.sample);
@@ -219,14 +238,14 @@ impl Args {
     }
 
     /// Adds the source's ids, and returns how many there were, however many spellings they have.
-    async fn fill(&self, build: &SharedBuild<'_>) -> Result<u64> {
-        let (prefix, progress) = (self.prefix(), Output::progress("ids", None));
+    async fn fill(&self, ids: &Ids<'_>, build: &SharedBuild<'_>) -> Result<u64> {
+        let progress = Output::progress("ids", None);
         // Commits before BEGIN taught the new filter nothing, so the source must have them all.
         tokio::time::sleep(self.lag).await;
-        let mut batches = self.source.ids(&prefix);
-        while let Some(batch) = batches.try_next().await? {
-            progress.inc(batch.len() as u64);
-            add(build, &spellings(&prefix, batch)).await?;
+        let mut batches = ids.read(None);
+        while let Some((rows, batch)) = batches.try_next().await? {
+            progress.inc(rows as u64);
+            add(build, &batch).await?;
         }
         Ok(progress.position())
     }

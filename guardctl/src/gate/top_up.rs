@@ -14,9 +14,8 @@ use redis::cmd;
 use tokio::sync::{Mutex, Notify};
 
 use super::arrivals::{Arrivals, Round};
-use super::ids::spellings;
-use crate::source::{Batch, Source};
-use crate::text::Name;
+use super::ids::Ids;
+use crate::source::Batch;
 
 const TIMEOUT: Duration = Duration::from_secs(30);
 
@@ -32,9 +31,8 @@ pub async fn add(build: &SharedBuild<'_>, batch: &Batch) -> Result<()> {
 }
 
 pub struct TopUp<'a> {
-    source: &'a Source,
+    ids: &'a Ids<'a>,
     query: &'a str,
-    prefix: &'a Name,
     every: Duration,
     /// Set by a failed round, whose ids may be too old for the next one to select.
     pub missed_ids: bool,
@@ -42,11 +40,10 @@ pub struct TopUp<'a> {
 }
 
 impl<'a> TopUp<'a> {
-    pub fn new(source: &'a Source, query: &'a str, prefix: &'a Name, every: Duration) -> Self {
+    pub fn new(ids: &'a Ids<'a>, query: &'a str, every: Duration) -> Self {
         TopUp {
-            source,
+            ids,
             query,
-            prefix,
             every,
             missed_ids: false,
             arrivals: Arrivals::default(),
@@ -60,16 +57,15 @@ impl<'a> TopUp<'a> {
             let gates = gate.info().await?;
             let primaries: Vec<_> = gates.iter().map(|(node, _)| node.clone()).collect();
             let mut round = Round::default();
-            let mut batches = self.source.ids_of(self.query, self.prefix);
-            while let Some(batch) = batches.try_next().await? {
-                let batch = spellings(self.prefix, batch);
+            let mut batches = self.ids.read(Some(self.query));
+            while let Some((_, batch)) = batches.try_next().await? {
                 gate.top_up(stream::iter(batch.iter().map(Ok::<_, Infallible>)))
                     .await?;
                 if let Some(build) = build {
                     add(build, &batch).await?;
                 }
                 self.arrivals
-                    .invalidate(&mut round, &primaries, self.prefix, &batch)
+                    .invalidate(&mut round, &primaries, &self.ids.prefix, &batch)
                     .await?;
             }
             self.arrivals.end(round);
@@ -94,7 +90,11 @@ impl<'a> TopUp<'a> {
         let connection = node.connect().await?;
         for build in builds {
             let mut renew = cmd("GUARD.GATE");
-            renew.arg("RENEW").arg(&self.prefix.0).arg(build).arg(&hold);
+            renew
+                .arg("RENEW")
+                .arg(&self.ids.prefix.0)
+                .arg(build)
+                .arg(&hold);
             match connection.query(&renew).await {
                 // It has been replaced, or the gate has opened.
                 Err(error) if error.code() == Some("NOBUILD") => {}

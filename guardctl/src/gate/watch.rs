@@ -8,6 +8,7 @@ use anyhow::{Context, Result};
 use serde::Serialize;
 
 use super::drop_everywhere;
+use super::ids::Ids;
 use super::orphans::Orphans;
 use super::sync::{Args, CANNOT_BEGIN, Gates, Sealed};
 use super::top_up::TopUp;
@@ -22,6 +23,7 @@ const LONGEST_BACKOFF: Duration = Duration::from_secs(300);
 
 pub struct Watch<'a> {
     args: &'a Args,
+    ids: &'a Ids<'a>,
     fleet: Fleet,
     top_up: Option<TopUp<'a>>,
     output: Output,
@@ -34,9 +36,16 @@ pub struct Watch<'a> {
 }
 
 impl<'a> Watch<'a> {
-    pub fn new(args: &'a Args, fleet: Fleet, top_up: Option<TopUp<'a>>, output: Output) -> Self {
+    pub fn new(
+        args: &'a Args,
+        ids: &'a Ids<'a>,
+        fleet: Fleet,
+        top_up: Option<TopUp<'a>>,
+        output: Output,
+    ) -> Self {
         Watch {
             args,
+            ids,
             fleet,
             top_up,
             output,
@@ -95,12 +104,15 @@ impl<'a> Watch<'a> {
         let mut gates = before;
         gates.extend(gate.info().await.unwrap_or_default());
         let reason = match self.has_built {
-            false => "the watch has started".to_owned(),
+            false => format!("the watch of \"{}\" has no build yet", self.ids.prefix),
             true => why_due(&gates),
         };
         self.log(Event::Building { reason });
         let (started, top_up) = (Instant::now(), self.top_up.as_mut());
-        let built = self.args.complete(build, target, top_up, stop).await;
+        let built = self
+            .args
+            .complete(build, self.ids, target, top_up, stop)
+            .await;
         if let Err(error) = &built
             && let Some(unlisted) = error.downcast_ref().filter(|_| self.args.is_live())
         {

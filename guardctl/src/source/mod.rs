@@ -28,26 +28,11 @@ const SILENCE: Duration = Duration::from_secs(300);
 
 pub type Batch = Vec<Vec<u8>>;
 
-pub struct Id {
-    pub bytes: Vec<u8>,
-    /// Only a database can tell: in a list, 42 may be a text.
-    pub is_integer: bool,
-}
-
-impl Id {
-    /// What an application may pass to its client as a string.
-    pub fn text(&self) -> Option<&str> {
-        str::from_utf8(&self.bytes)
-            .ok()
-            .filter(|_| !self.is_integer)
-    }
-}
-
 #[derive(clap::Args)]
 #[command(next_help_heading = "Source of ids")]
 #[command(group = clap::ArgGroup::new("source").required(true))]
 pub struct Source {
-    /// A query whose one column is the ids
+    /// A query of the ids
     #[arg(long, value_name = "SQL", group = "source", requires = "database")]
     query: Option<String>,
 
@@ -83,35 +68,40 @@ impl Source {
         Database::connect(url).await
     }
 
-    /// Reads the source from its start. Nothing runs until the stream is polled.
-    pub fn ids<'a>(&'a self, prefix: &'a Name) -> BoxStream<'a, Result<Vec<Id>>> {
+    pub fn is_query(&self) -> bool {
+        self.query.is_some()
+    }
+
+    /// Reads the source from its start, or else another query of its database. Nothing runs until
+    /// the stream is polled. If there are several `columns`, a batch has each row's in turn.
+    pub fn rows<'a>(
+        &'a self,
+        query: Option<&'a str>,
+        columns: &'a [String],
+        prefix: &'a Name,
+    ) -> BoxStream<'a, Result<Batch>> {
         let format = list::Format {
             column: self.column.clone(),
             verbatim: self.verbatim,
         };
-        let batches = match (&self.query, &self.command, &self.file) {
-            (Some(query), ..) => self.selected(query),
-            (_, Some(command), _) => command::printed(command, format).map_ok(listed).boxed(),
+        let batches = match (query.or(self.query.as_deref()), &self.command, &self.file) {
+            (Some(query), ..) => self.selected(query, columns),
+            (_, Some(command), _) => command::printed(command, format).boxed(),
             (.., Some(path)) => saved(path, format),
             _ => unreachable!("clap requires a source"),
         };
         self.checked(batches, prefix)
     }
 
-    /// Reads another query of the same database.
-    pub fn ids_of<'a>(
+    fn selected<'a>(
         &'a self,
         query: &'a str,
-        prefix: &'a Name,
-    ) -> BoxStream<'a, Result<Vec<Id>>> {
-        self.checked(self.selected(query), prefix)
-    }
-
-    fn selected<'a>(&'a self, query: &'a str) -> BoxStream<'a, Result<Vec<Id>>> {
+        columns: &'a [String],
+    ) -> BoxStream<'a, Result<Batch>> {
         Box::pin(try_stream! {
             let mut database = self.database().await?;
-            for await ids in database.ids(query, self.verbatim).chunks(BATCH) {
-                yield ids.into_iter().collect::<Result<Vec<Id>>>()?;
+            for await rows in database.ids(query, columns, self.verbatim).try_chunks(BATCH) {
+                yield rows.map_err(|failed| failed.1)?.into_iter().flatten().collect();
             }
             database.close().await;
         })
@@ -119,9 +109,9 @@ impl Source {
 
     fn checked<'a>(
         &'a self,
-        mut batches: BoxStream<'a, Result<Vec<Id>>>,
+        mut batches: BoxStream<'a, Result<Batch>>,
         prefix: &'a Name,
-    ) -> BoxStream<'a, Result<Vec<Id>>> {
+    ) -> BoxStream<'a, Result<Batch>> {
         let silent = |_| {
             anyhow!(
                 "the source gave fewer than {BATCH} ids in {}",
@@ -132,7 +122,7 @@ impl Source {
             while let Some(batch) = tokio::time::timeout(SILENCE, batches.next()).await.map_err(silent)? {
                 let batch = batch?;
                 for id in &batch {
-                    lint::under_prefix(&id.bytes, prefix, self.verbatim)?;
+                    lint::under_prefix(id, prefix, self.verbatim)?;
                 }
                 yield batch;
             }
@@ -140,13 +130,7 @@ impl Source {
     }
 }
 
-fn listed(batch: Batch) -> Vec<Id> {
-    let is_integer = false;
-    let id = |bytes| Id { bytes, is_integer };
-    batch.into_iter().map(id).collect()
-}
-
-fn saved(path: &Path, format: list::Format) -> BoxStream<'_, Result<Vec<Id>>> {
+fn saved(path: &Path, format: list::Format) -> BoxStream<'_, Result<Batch>> {
     Box::pin(try_stream! {
         let batches = if path == Path::new("-") {
             list::read(std::io::stdin(), format).boxed()
@@ -155,7 +139,7 @@ fn saved(path: &Path, format: list::Format) -> BoxStream<'_, Result<Vec<Id>>> {
             list::read(file, format).boxed()
         };
         for await batch in batches {
-            yield listed(batch?);
+            yield batch?;
         }
     })
 }

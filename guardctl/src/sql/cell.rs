@@ -1,16 +1,14 @@
 //! A column's value as an application would write it in a key or an entry.
 
-use anyhow::{Result, bail};
+use anyhow::{Context, Result, bail};
 use sqlx::types::Decimal;
-use sqlx::{Row, ValueRef};
+use sqlx::{Column, Row, ValueRef};
 
-use crate::source::Id;
 use crate::text::{Name, is_printable};
 
 pub enum Cell {
     Null,
-    Integer(Vec<u8>),
-    /// Text, or a UUID.
+    /// Text, an integer or a UUID.
     Text(Vec<u8>),
     /// Bytes, which a key may hold raw, in hex or as a UUID.
     Binary(Vec<u8>),
@@ -23,13 +21,9 @@ impl Cell {
         Cell::Text(value.to_string().into_bytes())
     }
 
-    pub fn integer(value: impl ToString) -> Self {
-        Cell::Integer(value.to_string().into_bytes())
-    }
-
     pub fn decimal(value: Decimal) -> Self {
         match value.scale() {
-            0 => Cell::integer(value),
+            0 => Cell::text(value),
             _ => Cell::Ambiguous("DECIMAL with a fraction".to_owned()),
         }
     }
@@ -38,8 +32,12 @@ impl Cell {
         Cell::Ambiguous("CHAR, padded with spaces,".to_owned())
     }
 
-    /// The cells of a row, given how to read one that is not NULL.
-    pub fn all<R: Row>(row: &R, read: fn(&R, usize) -> Result<Cell>) -> Result<Vec<Cell>>
+    /// The cells of a row, or only those of `columns` if any, given how to read one that is not NULL.
+    pub fn all<R: Row>(
+        row: &R,
+        columns: &[String],
+        read: fn(&R, usize) -> Result<Cell>,
+    ) -> Result<Vec<Cell>>
     where
         usize: sqlx::ColumnIndex<R>,
     {
@@ -47,11 +45,20 @@ impl Cell {
             true => Ok(Cell::Null),
             false => read(row, index),
         };
-        (0..row.len()).map(cell).collect()
+        let named = |name: &String| {
+            let index = (row.columns().iter()).position(|it| it.name().eq_ignore_ascii_case(name));
+            cell(
+                index
+                    .with_context(|| format!("it gives no column \"{name}\", which --id names"))?,
+            )
+        };
+        match columns {
+            [] => (0..row.len()).map(cell).collect(),
+            _ => columns.iter().map(named).collect(),
+        }
     }
 
-    pub fn into_id(self, verbatim: bool) -> Result<Option<Id>> {
-        let is_integer = matches!(self, Cell::Integer(_));
+    pub fn into_id(self, verbatim: bool) -> Result<Option<Vec<u8>>> {
         let is_text =
             |bytes| str::from_utf8(bytes).is_ok_and(|text| text.chars().all(is_printable));
         match &self {
@@ -60,14 +67,14 @@ impl Cell {
                  UUID), or pass --verbatim if they hold the raw bytes",
                 Name::from(&bytes[..])
             ),
-            _ => Ok(self.into_value()?.map(|bytes| Id { bytes, is_integer })),
+            _ => self.into_value(),
         }
     }
 
     pub fn into_value(self) -> Result<Option<Vec<u8>>> {
         match self {
             Cell::Null => Ok(None),
-            Cell::Integer(bytes) | Cell::Text(bytes) | Cell::Binary(bytes) => Ok(Some(bytes)),
+            Cell::Text(bytes) | Cell::Binary(bytes) => Ok(Some(bytes)),
             Cell::Ambiguous(kind) => bail!(
                 "a column of type {kind} has no one spelling: cast it to text as your application writes it"
             ),

@@ -13,7 +13,6 @@ use futures_util::stream::BoxStream;
 use futures_util::{StreamExt, TryStreamExt};
 use sqlx::{Connection, MySqlConnection, PgConnection, SqliteConnection};
 
-use crate::source::Id;
 use crate::text::Name;
 use cell::Cell;
 
@@ -75,17 +74,25 @@ impl Database {
         };
     }
 
-    /// Streams the one column of a query. A NULL names no key, and is left out.
-    pub fn ids<'a>(&'a mut self, query: &'a str, verbatim: bool) -> BoxStream<'a, Result<Id>> {
-        let ids = self
-            .select(query, &[])
-            .try_filter_map(move |row| async move {
-                match <[Cell; 1]>::try_from(row) {
-                    Ok([id]) => id.into_id(verbatim),
-                    Err(row) => bail!("it gives {} columns: select only the id", row.len()),
-                }
-            });
-        ids.map(|id| id.context("the query of ids failed")).boxed()
+    /// Streams the one column of a query, or else several by their names. A row with a NULL in them
+    /// names no key, and is left out.
+    pub fn ids<'a>(
+        &'a mut self,
+        query: &'a str,
+        columns: &'a [String],
+        verbatim: bool,
+    ) -> BoxStream<'a, Result<Vec<Vec<u8>>>> {
+        let named = if columns.len() > 1 { columns } else { &[] };
+        let rows = (self.select(query, &[], named)).try_filter_map(move |row| async move {
+            ensure!(
+                row.len() == named.len().max(1),
+                "it gives {} columns: select only the id, or join them with gate sync's --id",
+                row.len()
+            );
+            row.into_iter().map(|cell| cell.into_id(verbatim)).collect()
+        });
+        rows.map(|row| row.context("the query of ids failed"))
+            .boxed()
     }
 
     /// The values of these ids, which are bound in place of [`IDS`].
@@ -106,12 +113,12 @@ impl Database {
         let query = query.replace(IDS, &placeholders.join(", "));
         let asked: HashSet<&Vec<u8>> = ids.iter().collect();
         let mut values = HashMap::new();
-        let mut rows = self.select(&query, ids);
+        let mut rows = self.select(&query, ids, &[]);
         while let Some(row) = rows.try_next().await? {
             let Ok([id, value]) = <[Cell; 2]>::try_from(row) else {
                 bail!("it must give two columns: the id and the value");
             };
-            let id = id.into_id(verbatim)?.context("it gives a NULL id")?.bytes;
+            let id = id.into_id(verbatim)?.context("it gives a NULL id")?;
             let name = Name(id.clone());
             ensure!(
                 asked.contains(&id),
@@ -128,11 +135,16 @@ impl Database {
         Ok(values)
     }
 
-    fn select<'a>(&'a mut self, query: &'a str, ids: &'a [Vec<u8>]) -> Rows<'a> {
+    fn select<'a>(
+        &'a mut self,
+        query: &'a str,
+        ids: &'a [Vec<u8>],
+        columns: &'a [String],
+    ) -> Rows<'a> {
         match self {
-            Self::Postgres(connection) => postgres::select(connection, query, ids),
-            Self::MySql(connection) => mysql::select(connection, query, ids),
-            Self::Sqlite(connection) => sqlite::select(connection, query, ids),
+            Self::Postgres(connection) => postgres::select(connection, query, ids, columns),
+            Self::MySql(connection) => mysql::select(connection, query, ids, columns),
+            Self::Sqlite(connection) => sqlite::select(connection, query, ids, columns),
         }
     }
 }

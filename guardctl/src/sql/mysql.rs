@@ -35,6 +35,7 @@ pub fn select<'a>(
     connection: &'a mut MySqlConnection,
     sql: &'a str,
     ids: &'a [Vec<u8>],
+    columns: &'a [String],
 ) -> Rows<'a> {
     let query = ids
         .iter()
@@ -44,7 +45,7 @@ pub fn select<'a>(
         });
     Box::pin(try_stream! {
         for await row in query.fetch(&mut *connection) {
-            yield Cell::all(&row?, cell)?;
+            yield Cell::all(&row?, columns, cell)?;
         }
         check_warnings(connection).await?;
     })
@@ -63,8 +64,8 @@ fn cell(row: &MySqlRow, index: usize) -> Result<Cell> {
     let kind = row.column(index).type_info().name();
     let bytes = || row.try_get_unchecked::<Vec<u8>, _>(index);
     Ok(match kind {
-        _ if kind.ends_with("INT UNSIGNED") => Cell::integer(row.try_get::<u64, _>(index)?),
-        _ if kind.ends_with("INT") => Cell::integer(row.try_get::<i64, _>(index)?),
+        _ if kind.ends_with("INT UNSIGNED") => Cell::text(row.try_get::<u64, _>(index)?),
+        _ if kind.ends_with("INT") => Cell::text(row.try_get::<i64, _>(index)?),
         "DECIMAL" => Cell::decimal(row.try_get(index).context("cast the column to CHAR")?),
         "CHAR" if bytes()?.ends_with(b" ") => Cell::padded(),
         "CHAR" | "VARCHAR" | "ENUM" | "JSON" => Cell::Text(bytes()?),

@@ -23,7 +23,12 @@ const BEGIN: &str = "
         'row_security', 'gin_fuzzy_search_limit',
         'statement_timeout', 'transaction_timeout', 'idle_in_transaction_session_timeout')";
 
-pub fn select<'a>(connection: &'a mut PgConnection, sql: &'a str, ids: &'a [Vec<u8>]) -> Rows<'a> {
+pub fn select<'a>(
+    connection: &'a mut PgConnection,
+    sql: &'a str,
+    ids: &'a [Vec<u8>],
+    columns: &'a [String],
+) -> Rows<'a> {
     Box::pin(try_stream! {
         let mut transaction = connection.begin_with(BEGIN).await?;
         // PostgreSQL does not compare text with numbers, so each id takes the type that it expects.
@@ -35,7 +40,7 @@ pub fn select<'a>(connection: &'a mut PgConnection, sql: &'a str, ids: &'a [Vec<
                 .with_context(|| format!("the id \"{:.80}\" is no {}", Name::from(&id[..]), kind.name()))?;
         }
         for await row in query.fetch(&mut *transaction) {
-            yield Cell::all(&row.map_err(advise)?, cell)?;
+            yield Cell::all(&row.map_err(advise)?, columns, cell)?;
         }
         transaction.commit().await?;
     })
@@ -85,9 +90,9 @@ fn cell(row: &PgRow, index: usize) -> Result<Cell> {
     let kind = row.column(index).type_info();
     let bytes = || row.try_get_unchecked::<Vec<u8>, _>(index);
     Ok(match kind.name() {
-        "INT2" => Cell::integer(row.try_get::<i16, _>(index)?),
-        "INT4" => Cell::integer(row.try_get::<i32, _>(index)?),
-        "INT8" => Cell::integer(row.try_get::<i64, _>(index)?),
+        "INT2" => Cell::text(row.try_get::<i16, _>(index)?),
+        "INT4" => Cell::text(row.try_get::<i32, _>(index)?),
+        "INT8" => Cell::text(row.try_get::<i64, _>(index)?),
         "NUMERIC" => Cell::decimal(row.try_get(index).context("cast the column to text")?),
         "UUID" => Cell::text(row.try_get::<Uuid, _>(index)?),
         "BYTEA" => Cell::Binary(bytes()?),

@@ -25,6 +25,7 @@ pub fn select<'a>(
     connection: &'a mut SqliteConnection,
     sql: &'a str,
     ids: &'a [Vec<u8>],
+    columns: &'a [String],
 ) -> Rows<'a> {
     let query = ids.iter().fold(sqlx::query(sql), |query, id| {
         let text = str::from_utf8(id).ok();
@@ -34,14 +35,14 @@ pub fn select<'a>(
     });
     query
         .fetch(connection)
-        .map(|row| Cell::all(&row?, cell))
+        .map(|row| Cell::all(&row?, columns, cell))
         .boxed()
 }
 
 fn cell(row: &SqliteRow, index: usize) -> Result<Cell> {
     let bytes = || row.try_get_unchecked::<Vec<u8>, _>(index);
     Ok(match row.try_get_raw(index)?.type_info().name() {
-        "INTEGER" => Cell::integer(row.try_get_unchecked::<i64, _>(index)?),
+        "INTEGER" => Cell::text(row.try_get_unchecked::<i64, _>(index)?),
         "TEXT" => {
             // SQLite reads a misspelt "column" as a string, and gives that for every row.
             let (name, text) = (row.column(index).name(), bytes()?);

@@ -112,7 +112,7 @@ impl Args {
     pub async fn run(self, fleet: Fleet, output: Output) -> Result<Exit> {
         let prefix = Name::from(self.prefix.clone());
         let client = self.client(&fleet).await?;
-        let mut spool = Spool::fill(self.source.ids(&prefix)).await?;
+        let mut spool = Spool::fill(self.source.rows(None, &[], &prefix)).await?;
         // A server that is younger than the lag would fence every fill.
         tokio::time::sleep(self.lag.unwrap_or_default()).await;
         let database = self.source.database().await?;

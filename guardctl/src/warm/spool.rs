@@ -8,7 +8,7 @@ use futures_util::TryStreamExt;
 use futures_util::stream::BoxStream;
 
 use crate::output::Output;
-use crate::source::{Batch, Id};
+use crate::source::Batch;
 
 pub struct Spool {
     file: BufReader<File>,
@@ -16,12 +16,12 @@ pub struct Spool {
 }
 
 impl Spool {
-    pub async fn fill(mut batches: BoxStream<'_, Result<Vec<Id>>>) -> Result<Self> {
+    pub async fn fill(mut batches: BoxStream<'_, Result<Batch>>) -> Result<Self> {
         let progress = Output::progress("ids", None);
         let mut file =
             BufWriter::new(tempfile::tempfile().context("cannot create a temporary file")?);
         while let Some(batch) = batches.try_next().await? {
-            for Id { bytes, .. } in &batch {
+            for bytes in &batch {
                 file.write_all(&bytes.len().to_ne_bytes())?;
                 file.write_all(bytes)?;
             }

@@ -75,7 +75,7 @@ fn a_text_id_passes_as_each_client_spells_it_and_counts_once() {
         r#"user:"sku:1""#,
         "user:42",
         r#"user:"42""#,
-        r#"user:%%"42""#,
+        "user:42n",
         r"user:[\text,[a]]",
     ];
     let cached = "user:sku%3A1";
@@ -95,12 +95,63 @@ fn a_text_id_passes_as_each_client_spells_it_and_counts_once() {
 }
 
 #[test]
-fn integers_and_words_take_one_place_in_the_filter() {
+fn an_integer_passes_in_each_type_and_a_word_in_lower_case_unless_keys_are_as_stored() {
     let (server, database) = (Server::start(), Database::with_users(1));
-    sync_query(&server, &database, "VALUES (42), ('SKU-1'), ('ann@x.org')")
-        .run()
-        .exits(0);
+    let keys = ["42", "Ann", "bob", r#""42""#, "42n", "ann"];
+    let judged = |id| verdict(&server, format!("user:{id}"));
+    let sync = || sync_query(&server, &database, "VALUES (42), ('Ann'), ('bob')");
+    sync().run().exits(0);
+    assert_eq!(keys.map(judged), ["pass"; 6]);
+    assert_eq!(server.run("GUARD.GATE INFO user:")["ids"].int(), 6);
+
+    sync().arg("--as-stored").run().exits(0);
+    assert_eq!(keys.map(judged)[..3], ["pass"; 3]);
     assert_eq!(server.run("GUARD.GATE INFO user:")["ids"].int(), 3);
+}
+
+#[test]
+fn values_that_a_query_joins_with_colons_pass_as_clients_spell_each() {
+    let (server, database) = (Server::start(), Database::with_users(1));
+    let query = "VALUES ('1:a b'), ('2:sku:12:red'), ('sku:13:red:profile'), ('3:4:5%')";
+    sync_query(&server, &database, query).run().exits(0);
+    let judged = |id| verdict(&server, format!("user:{id}"));
+    let ids = [
+        r#""1":"a b""#,
+        "2:sku%3A12%3Ared",
+        "sku%3A13%3Ared:profile",
+        r#"3n:"4":"5%""#,
+    ];
+    assert_eq!(ids.map(judged), ["pass"; 4]);
+    assert_eq!(judged(r#"2:"a b""#), "reject");
+}
+
+#[test]
+fn a_template_takes_columns_by_name_and_spells_each() {
+    let (server, database) = (Server::start(), Database::with_users(1));
+    let query = "SELECT 'a/b,c' AS sku, 1.5 AS unused, 7 AS Tenant UNION ALL SELECT 'x', 0, NULL";
+    let sync = |template| sync_query(&server, &database, query).opt("--id", template);
+    let judged = |id| verdict(&server, format!("user:{id}"));
+    assert_eq!(sync("{tenant}/{sku}/page").json()["ids"], 1);
+    let ids = ["7/a/b,c/page", "7/a%2Fb,c/page", "8/a%2Fb,c/page"];
+    assert_eq!(ids.map(judged), ["pass", "pass", "reject"]);
+    sync("[{tenant},{sku}]").run().exits(0);
+    assert_eq!(judged(r"[7,a/b\,c]"), "pass");
+
+    sync("{tenant}:{id}")
+        .run()
+        .exits(4)
+        .says("no column \"id\"");
+    sync("page").run().exits(2).says("names no column");
+    assert_eq!(judged(r"[7,a/b\,c]"), "pass");
+}
+
+#[test]
+fn a_list_fills_a_template_of_one_column() {
+    let server = Server::start();
+    let sync = |template| sync(&server, "echo a/b").opt("--id", template);
+    sync("{id}/page").run().exits(0);
+    assert_eq!(verdict(&server, "user:a%2Fb/page"), "pass");
+    sync("{a}:{b}").run().exits(2).says("only --query");
 }
 
 #[test]
@@ -316,10 +367,8 @@ fn the_check_passes_over_keys_that_prove_no_row() {
 #[test]
 fn info_shows_a_gate_until_it_is_dropped() {
     let server = Server::start();
-    sync_query(&server, &Database::with_users(3), "SELECT id FROM users")
-        .run()
-        .exits(0)
-        .says("with 3 ids");
+    let ids = sync(&server, "seq 3").arg("--as-stored");
+    ids.run().exits(0).says("with 3 ids");
     let gate = &ctl(&server, "gate info").json()["gates"][0];
     assert_eq!(
         (&gate["state"], &gate["ids"]),

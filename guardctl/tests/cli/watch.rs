@@ -461,3 +461,13 @@ fn a_row_that_failed_an_audit_is_not_taken_for_deleted() {
     running.wait_for_line(1, r#""user:10" has a cached value"#);
     assert_eq!(server.run("GUARD.PEEK user:10"), "hit v");
 }
+
+#[test]
+fn a_key_with_an_escape_is_not_taken_for_deleted() {
+    let server = Server::start();
+    cache(&server, 1..=9);
+    server.ok("GUARD.SETJ user:a%2Fb/page v");
+    let refused = watch(&server).run().exits(5);
+    refused.says("has a cached value").says("--id");
+    assert_eq!(server.run("GUARD.PEEK user:a%2Fb/page"), "hit v");
+}

@@ -9,6 +9,7 @@ crate::on_both!(
     a_change_invalidates_the_keys_of_the_old_and_the_new_row,
     a_change_purges_the_tags_of_the_old_and_the_new_row,
     a_composite_key_takes_its_columns_by_name,
+    keys_that_are_as_stored_have_no_other_spelling,
     only_what_is_committed_invalidates,
     each_type_is_spelt_as_an_application_writes_it,
     a_transaction_of_a_million_rows_invalidates_each_and_no_other,
@@ -63,7 +64,7 @@ fn a_change_invalidates_the_keys_of_the_old_and_the_new_row(kind: Kind) {
         ),
         (
             "UPDATE users SET email = '42'",
-            r#"login:42 login:"42" login:%%"42""#,
+            r#"login:42 login:"42" user:"3" user:3n"#,
             "login:4",
         ),
     ] {
@@ -105,7 +106,7 @@ fn a_composite_key_takes_its_columns_by_name(kind: Kind) {
     let _follower = scene.follow("--key items=item:{{{Cart}}}:{n}");
     scene.invalidates(
         "INSERT INTO items VALUES ('', 1, 7)",
-        "item:{7}:1",
+        r#"item:{7}:1 item:{"7"}:1n"#,
         "item:{1}:7",
     );
     scene.invalidates("UPDATE items SET note = 'x'", "item:{7}:1", "item:{7}:2");
@@ -113,6 +114,16 @@ fn a_composite_key_takes_its_columns_by_name(kind: Kind) {
         "UPDATE items SET n = 2",
         "item:{7}:1 item:{7}:2",
         "item:{7}:3",
+    );
+}
+
+fn keys_that_are_as_stored_have_no_other_spelling(kind: Kind) {
+    let mut scene = Scene::new(kind, USERS);
+    let _follower = scene.follow("--as-stored --key users=user:{id}:{email}");
+    scene.invalidates(
+        "INSERT INTO users VALUES (1, 'A:', 1)",
+        "user:1:A:",
+        "user:1:a: user:1:A%3A user:1n:A:",
     );
 }
 
@@ -140,7 +151,7 @@ fn each_type_is_spelt_as_an_application_writes_it(kind: Kind) {
         (
             "uuid",
             &format!("'{uuid}'"),
-            br#"%%"0198c0de-7a3b-7c4d-8e5f-a1b2c3d4e5f6""#,
+            br#""0198c0de-7a3b-7c4d-8e5f-a1b2c3d4e5f6""#,
         ),
         ("mood", "'it''s'", b"it's"),
         ("positive", "7", b"7"),

@@ -85,7 +85,8 @@ class Cached(Generic[P, R, W]):
 
     def invalidate(self, *args: Any, **kwargs: Any) -> W:
         """Invalidates the result of a call with these arguments. Leave out the ignored ones."""
-        result: W = self._guard.invalidate(self.key(*args, **kwargs))
+        arguments = self._template.bind_kept(self._instance, args, kwargs)
+        result: W = self._guard.invalidate(*self._template.render_retyped(arguments))
         return result
 
     @overload

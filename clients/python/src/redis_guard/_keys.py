@@ -2,6 +2,7 @@
 
 import hashlib
 import inspect
+import itertools
 import operator
 import re
 import string
@@ -16,6 +17,7 @@ _FIELD = re.compile(r"([^\W\d]\w*)(\.[^\W\d]\w*)*")
 _LIKE_AN_ID = re.compile(r"-?[0-9]+|[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}")
 _PLAIN = {"int": int, "str": str, "UUID": UUID, "date": date}
 _MAX_FIELD = 1000
+_MAX_RETYPED = 6
 
 
 class _Field:
@@ -28,12 +30,24 @@ class _Field:
         following = after[:1].strip(string.ascii_letters + string.digits)
         self._separators = re.compile(f"[%:{re.escape(following)}]")
 
-    def render(self, arguments: dict[str, Any]) -> str:
+    def value(self, arguments: dict[str, Any]) -> Any:
         value = arguments[self._name]
-        if self._get:
-            value = self._get(value)
+        return self._get(value) if self._get else value
+
+    def retyped(self, value: Any) -> list[Any]:
+        """An id is a string in a URL, and an int or a UUID in a row."""
+        if self._declared:
+            return [value]
+        if type(value) is int or isinstance(value, UUID):
+            return [value, str(value)]
+        if type(value) is str and len(value) <= _MAX_FIELD and _LIKE_AN_ID.fullmatch(value):
+            return [value, UUID(value) if "-" in value[1:] else int(value)]
+        return [value]
+
+    def render(self, value: Any) -> str:
         # A driver may have a class of its own for the same id.
         kind = UUID if isinstance(value, UUID) else type(value)
+        mark = "%%"
         if self._declared:
             is_plain = kind is self._declared
             # "7" would be another entry than 7, which the invalidation of either would miss.
@@ -42,8 +56,12 @@ class _Field:
                     f"{self._name} must be {self._declared.__name__}, as it is annotated, "
                     f"not {kind.__name__}"
                 )
+        elif kind is str:
+            is_plain = not _LIKE_AN_ID.fullmatch(value.strip('"'))
+            # Its quotes set "7" apart, as in Node, so that guardctl has one spelling less to cover.
+            mark = mark if is_plain or '"' in value else ""
         else:
-            is_plain = kind in (int, UUID) or (kind is str and not _LIKE_AN_ID.fullmatch(value))
+            is_plain = kind in (int, UUID)
         try:
             text = str(value) if is_plain else spell(value)
         except TypeError as error:
@@ -53,8 +71,8 @@ class _Field:
             ) from None
         if len(text) > _MAX_FIELD:
             digest = hashlib.sha256(text.encode(errors="surrogatepass")).hexdigest()
-            text, is_plain = ("p" if is_plain else "h") + digest, False
-        return ("" if is_plain else "%%") + self._separators.sub(_escape, text) + self._after
+            return ("%%p" if is_plain else "%%h") + digest + self._after
+        return ("" if is_plain else mark) + self._separators.sub(_escape, text) + self._after
 
 
 def _escape(match: re.Match[str]) -> str:
@@ -127,7 +145,16 @@ class Template:
         return self._complete(self._kept.bind(*instance, *args, **kwargs))
 
     def render(self, arguments: dict[str, Any]) -> str:
-        return self._head + "".join([field.render(arguments) for field in self._fields])
+        return self._head + "".join([it.render(it.value(arguments)) for it in self._fields])
+
+    def render_retyped(self, arguments: dict[str, Any]) -> list[str]:
+        """The keys of the same call with its first ids in every type."""
+        choices: list[list[str]] = []
+        for field in self._fields:
+            forms = field.retyped(field.value(arguments))
+            has_room = sum(len(choice) > 1 for choice in choices) < _MAX_RETYPED
+            choices.append([field.render(form) for form in (forms if has_room else forms[:1])])
+        return [self._head + "".join(parts) for parts in itertools.product(*choices)]
 
     def _complete(self, bound: inspect.BoundArguments) -> dict[str, Any]:
         bound.apply_defaults()

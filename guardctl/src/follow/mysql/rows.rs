@@ -12,7 +12,7 @@ use mysql_common::io::ParseBuf;
 use super::catalog::Watched;
 use super::spelling::Column;
 use crate::follow::batch::Batch;
-use crate::follow::rules::Cell;
+use crate::spelling::Cell;
 
 const CUT_SHORT: &str = "it is cut short";
 

@@ -5,7 +5,7 @@ use std::sync::LazyLock;
 use mysql_async::Value;
 use regex::Regex;
 
-use crate::follow::rules::Cell;
+use crate::spelling::Cell;
 
 pub struct Column {
     pub index: usize,
@@ -71,7 +71,7 @@ impl Spelling {
                     true => (high >> spare).to_string(),
                     false => (high.cast_signed() >> spare).to_string(),
                 };
-                Cell::Bytes(text.into_bytes().into())
+                Cell::Text(text.into())
             }
             (Self::Enum(_), _) if number == Some(0) => Cell::Text("".into()),
             // The catalog shows a character of four bytes as a question mark.
@@ -79,8 +79,9 @@ impl Spelling {
                 let label = labels.get(usize::try_from(number?).ok()? - 1);
                 Cell::Text(label.filter(|label| !label.contains('?'))?.into())
             }
-            (Self::Decimal, Value::Bytes(bytes)) => Cell::Bytes(bytes.into()),
-            (Self::Text, Value::Bytes(bytes)) => Cell::Text(str::from_utf8(bytes).ok()?.into()),
+            (Self::Decimal | Self::Text, Value::Bytes(bytes)) => {
+                Cell::Text(str::from_utf8(bytes).ok()?.into())
+            }
             (Self::Latin1, Value::Bytes(bytes)) => {
                 let (text, _) = encoding_rs::WINDOWS_1252.decode_without_bom_handling(bytes);
                 Cell::Text(text)

@@ -58,10 +58,11 @@ impl Column {
     /// How to read it from the log, if that can be as `gate sync` spells it.
     pub fn form(&self) -> Option<Form> {
         Some(match &self.base[..] {
-            "int2" | "int4" | "int8" => Form::Number,
             // Past its header of 4, the low bits of the modifier are the scale.
-            "numeric" if self.modifier >= 4 && (self.modifier - 4) & 0x7ff == 0 => Form::Number,
-            "text" | "varchar" | "name" | "citext" | "enum" | "uuid" => Form::Text,
+            "numeric" if self.modifier >= 4 && (self.modifier - 4) & 0x7ff == 0 => Form::Text,
+            "int2" | "int4" | "int8" | "text" | "varchar" | "name" | "citext" | "enum" | "uuid" => {
+                Form::Text
+            }
             "bytea" => Form::Hex,
             _ => return None,
         })
@@ -70,7 +71,6 @@ impl Column {
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Form {
-    Number,
     Text,
     Hex,
 }

@@ -5,7 +5,8 @@ use pg_walstream::{ColumnInfo, TupleData};
 use super::catalog::{Catalog, Form};
 use crate::follow::batch::Batch;
 use crate::follow::origin::Job;
-use crate::follow::rules::{Cell, Table};
+use crate::follow::rules::Table;
+use crate::spelling::Cell;
 
 pub struct Relation<'a> {
     columns: Vec<ColumnInfo>,
@@ -111,7 +112,6 @@ fn cell(tuple: &TupleData, source: Source) -> Cell<'_> {
         _ => return Cell::Unknown,
     };
     let cell = match source.form {
-        Form::Number => Some(Cell::Bytes(bytes.into())),
         Form::Text => str::from_utf8(bytes)
             .ok()
             .map(|text| Cell::Text(text.into())),

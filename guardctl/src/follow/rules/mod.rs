@@ -1,7 +1,6 @@
 //! Which keys and tags stand for the rows of which tables.
 
 mod file;
-mod template;
 
 use std::collections::BTreeSet;
 use std::fmt;
@@ -9,7 +8,7 @@ use std::path::Path;
 
 use anyhow::{Context, Result, ensure};
 
-pub use template::{Cell, Template};
+use crate::spelling::{Spellings, Template};
 
 /// The server's limits for a follower.
 const MAX_PREFIX_BYTES: usize = 256;
@@ -31,7 +30,7 @@ pub struct Rules {
 pub struct Table {
     pub schema: Option<String>,
     pub name: String,
-    /// Those that its templates name. A row is one [`Cell`] for each.
+    /// Those that its templates name. A row is one `Cell` for each.
     pub columns: Vec<String>,
     pub templates: Vec<(Kind, Template)>,
 }
@@ -44,7 +43,12 @@ struct Written {
 }
 
 impl Rules {
-    pub fn read(keys: &[String], tags: &[String], file: Option<&Path>) -> Result<Self> {
+    pub fn read(
+        keys: &[String],
+        tags: &[String],
+        file: Option<&Path>,
+        spellings: Spellings,
+    ) -> Result<Self> {
         let mut written = match file {
             Some(path) => file::read(path).with_context(|| path.display().to_string())?,
             None => Vec::new(),
@@ -70,7 +74,7 @@ impl Rules {
         let mut rules = Self::default();
         for rule in &written {
             let context = || format!("the rule \"{}={}\"", rule.table, rule.template);
-            rules.add(rule).with_context(context)?;
+            rules.add(rule, spellings).with_context(context)?;
         }
         ensure!(
             rules.prefixes().len() <= MAX_PREFIXES,
@@ -79,7 +83,7 @@ impl Rules {
         Ok(rules)
     }
 
-    fn add(&mut self, rule: &Written) -> Result<()> {
+    fn add(&mut self, rule: &Written, spellings: Spellings) -> Result<()> {
         let unquoted = |name: &str| name.trim_matches(['"', '`']).to_owned();
         let (schema, name) = match rule.table.split_once('.') {
             Some((schema, name)) => (Some(unquoted(schema)), unquoted(name)),
@@ -96,7 +100,7 @@ impl Rules {
             self.tables.len() - 1
         });
         let table = &mut self.tables[index];
-        let template = Template::parse(&rule.template, &mut table.columns)?;
+        let template = Template::parse(&rule.template, &mut table.columns, spellings)?;
         ensure!(
             rule.kind == Kind::Tag || (1..=MAX_PREFIX_BYTES).contains(&template.prefix().len()),
             "a key starts with its prefix, 1 to {MAX_PREFIX_BYTES} bytes of text, as in user:{{id}}"

@@ -25,6 +25,7 @@ import java.util.Map;
 import java.util.Optional;
 import java.util.Set;
 import java.util.TimeZone;
+import java.util.function.Function;
 import java.util.stream.IntStream;
 import java.util.stream.Stream;
 import lombok.AllArgsConstructor;
@@ -36,6 +37,7 @@ import org.junit.jupiter.api.Test;
 import org.junit.jupiter.params.ParameterizedTest;
 import org.junit.jupiter.params.provider.Arguments;
 import org.junit.jupiter.params.provider.MethodSource;
+import org.junit.jupiter.params.provider.ValueSource;
 import org.springframework.cache.interceptor.SimpleKey;
 import org.springframework.data.domain.PageRequest;
 import org.springframework.data.domain.Pageable;
@@ -74,6 +76,18 @@ class KeysTest {
     void aKeyThatWasUnambiguousKeepsItsBytes(Object key, String id) {
         ONE.cache(cache).put(key, "value");
         assertThat(REDIS.cli("KEYS", "guard:" + cache + "::*")).isEqualTo("guard:" + cache + "::" + id);
+    }
+
+    @ParameterizedTest
+    @ValueSource(strings = {"{id}", "[{id},{id}]"})
+    void guardctlSpellsKeysAsTheCacheDoes(String template) {
+        String ids = Support.run(
+                "../../conformance/gate-odd-ids", "redis://" + REDIS.address(), "guard:" + cache + "::", template);
+        Function<String, Object> key = id -> template.equals("{id}") ? id : new SimpleKey(id, id);
+        assertThat(ids.lines())
+                .hasSizeGreaterThan(20)
+                .allMatch(id -> id.equals(ONE.cache(cache).get(key.apply(id), () -> id)));
+        assertThat(ONE.cache(cache).get(key.apply("43"), () -> "found")).isNull();
     }
 
     private static List<Object> different() {

@@ -1,7 +1,7 @@
-//! The ways in which Guard's clients put a text into a key.
+//! The ways in which Guard's clients put a value into a key.
 //!
-//! Which way applies depends on the text, so a miss would go unnoticed until the first odd name.
-//! Gates admit them all, and the follower invalidates them all. The usual text has only one.
+//! Which way applies depends on the value, so a miss would go unnoticed until the first odd name.
+//! A word has one. An integer has three, since it may be passed as a number, a string or a `BigInt`.
 
 use std::borrow::Cow;
 use std::sync::LazyLock;
@@ -9,29 +9,29 @@ use std::sync::LazyLock;
 use regex::Regex;
 use sha2::{Digest, Sha256};
 
-pub const MAX_KEY_BYTES: usize = 64 << 10;
+use super::MAX_KEY_BYTES;
+
 const PYTHON_MAX_CHARS: usize = 1_000;
 
 /// A piece of a key.
 #[derive(Clone, Copy)]
 pub enum Piece<'a> {
-    /// What every client writes alike: a prefix, a separator, a number.
+    /// What every client writes alike: a prefix, a separator, raw bytes.
     Fixed(&'a [u8]),
     Text(&'a str),
 }
 
 /// Every key that these pieces may make, each once.
 pub fn keys(pieces: &[Piece]) -> Vec<Vec<u8>> {
-    let is_alike = |(index, piece): (usize, &Piece)| match piece {
+    let is_usual = |(index, piece): (usize, &Piece)| match piece {
         Piece::Fixed(_) => true,
-        Piece::Text(text) => is_spelt_alike(text, separator_after(pieces, index)),
+        Piece::Text(text) => is_left_to_node(text, separator_after(pieces, index)),
     };
-    let clients = match pieces.iter().enumerate().all(is_alike) {
-        true => &[as_stored as Client][..],
-        false => &[as_stored, go, node, python, spring],
-    };
-    let mut keys: Vec<_> = (clients.iter())
-        .flat_map(|client| keys_of(*client, pieces))
+    if pieces.iter().enumerate().all(is_usual) {
+        return keys_of(node, pieces);
+    }
+    let mut keys: Vec<_> = ([as_stored, go, node, python, spring].into_iter())
+        .flat_map(|client| keys_of(client, pieces))
         .collect();
     keys.sort();
     keys.dedup();
@@ -67,11 +67,17 @@ fn separator_after(pieces: &[Piece], index: usize) -> Option<char> {
     first.filter(|first| !first.is_ascii_alphanumeric())
 }
 
-fn is_spelt_alike(text: &str, separator: Option<char>) -> bool {
+/// Whether no client has a spelling of it that Node lacks.
+fn is_left_to_node(text: &str, separator: Option<char>) -> bool {
     text.len() <= PYTHON_MAX_CHARS
-        && is_node_word(text)
-        && !is_like_a_python_id(text)
+        && (is_integer(text) || is_node_word(text) && !is_like_a_python_id(text))
         && separator.is_none_or(|separator| !text.contains(separator))
+}
+
+/// As languages print one, so `007` is none.
+fn is_integer(text: &str) -> bool {
+    let digits = text.strip_prefix('-').unwrap_or(text).as_bytes();
+    text == "0" || matches!(digits, [b'1'..=b'9', ..]) && digits.iter().all(u8::is_ascii_digit)
 }
 
 fn as_stored<'a>(text: &'a str, _: &[u8], _: Option<char>) -> Vec<Cow<'a, str>> {
@@ -85,16 +91,20 @@ fn go<'a>(text: &'a str, _: &[u8], _: Option<char>) -> Vec<Cow<'a, str>> {
 
 /// As `keyOfCall` in `clients/node/src/names.ts`.
 fn node<'a>(text: &'a str, _: &[u8], _: Option<char>) -> Vec<Cow<'a, str>> {
-    vec![match is_node_word(text) {
-        true => text.into(),
-        false => serde_json::Value::from(text).to_string().into(),
-    }]
+    if is_integer(text) {
+        let (string, big) = (["\"", text, "\""].concat(), [text, "n"].concat());
+        vec![text.into(), string.into(), big.into()]
+    } else if is_node_word(text) {
+        vec![text.into()]
+    } else {
+        vec![json(text).into()]
+    }
 }
 
 fn is_node_word(text: &str) -> bool {
     static WORD: LazyLock<Regex> = LazyLock::new(|| Regex::new(r"^[\pL\pN_@.+-]+$").unwrap());
     static LITERAL: LazyLock<Regex> = LazyLock::new(|| {
-        Regex::new(r"^(true|false|null|-?[0-9]+(\.[0-9]+)?(e[+-][0-9]+)?)$").unwrap()
+        Regex::new(r"^(true|false|null|-?[0-9]+(n|(\.[0-9]+)?(e[+-][0-9]+)?))$").unwrap()
     });
     WORD.is_match(text) && !LITERAL.is_match(text)
 }
@@ -109,7 +119,9 @@ fn python<'a>(text: &'a str, _: &[u8], separator: Option<char>) -> Vec<Cow<'a, s
     };
     let mut fields = vec![field(text, "", 'p')];
     if is_like_a_python_id(text) {
-        fields.push(field(&format!("\"{text}\""), "%%", 'h'));
+        fields.push(field(&json(text), "", 'h'));
+    } else if is_like_a_python_id(text.trim_matches('"')) {
+        fields.push(field(&json(text), "%%", 'h'));
     }
     fields
 }
@@ -155,6 +167,10 @@ fn percent_escaped(text: &str, separator: Option<char>) -> String {
     escaped
 }
 
+fn json(text: &str) -> String {
+    serde_json::Value::from(text).to_string()
+}
+
 fn sha256(text: &str) -> String {
     hex::encode(Sha256::digest(text))
 }
@@ -177,16 +193,24 @@ mod tests {
     }
 
     #[test]
+    fn an_integer_may_be_a_number_a_string_or_a_bigint() {
+        assert_eq!(spelt(&[Text("-42")]), ["-42", r#""-42""#, "-42n"]);
+        assert_eq!(spelt(&[Text("0"), Fixed(b":"), Text("1")]).len(), 9);
+    }
+
+    #[test]
     fn an_odd_text_has_that_of_each_client() {
         let spelt = |text| spelt(&[Text(text)]).join(" ");
         assert_eq!(spelt("5%:"), r#""5%:" 5%25%3A 5%:"#);
-        assert_eq!(spelt("42"), r#""42" %%"42" 42"#);
+        assert_eq!(spelt("007"), r#""007" 007"#);
+        assert_eq!(spelt("42n"), r#""42n" 42n"#);
+        assert_eq!(spelt(r#""7""#), r#""7" "\"7\"" %%"\"7\"""#);
         assert_eq!(spelt("true"), r#""true" true"#);
         assert_eq!(spelt("[a,b]"), r#""[a,b]" [\text,[a\,b]] [a,b]"#);
         assert_eq!(spelt("Size[1]"), r#""Size[1]" Size[1] [\text,Size[1]]"#);
         assert_eq!(spelt("Size[a=1]"), r#""Size[a=1]" Size[a=1]"#);
         let uuid = "123e4567-e89b-12d3-a456-426614174000";
-        assert_eq!(spelt(uuid), format!(r#"%%"{uuid}" {uuid}"#));
+        assert_eq!(spelt(uuid), format!(r#""{uuid}" {uuid}"#));
     }
 
     #[test]
@@ -209,6 +233,7 @@ mod tests {
 
     #[test]
     fn python_may_annotate_only_some_fields() {
-        assert!(spelt(&[Text("1"), Fixed(b":"), Text("2")]).contains(&r#"%%"1":2"#.to_owned()));
+        let keys = spelt(&[Text("01"), Fixed(b":"), Text("02")]);
+        assert!(keys.contains(&r#""01":02"#.to_owned()));
     }
 }

@@ -4,7 +4,8 @@ use std::borrow::Cow;
 
 use anyhow::{Result, bail, ensure};
 
-use crate::spelling::{self, Piece};
+use super::Spellings;
+use super::clients::{self, Piece};
 use crate::text::is_printable;
 
 /// One column of a row, as a key spells it.
@@ -12,13 +13,17 @@ use crate::text::is_printable;
 pub enum Cell<'a> {
     Null,
     Text(Cow<'a, str>),
-    /// A number, or raw bytes.
+    /// What is no text, and so stands in a key as it is.
     Bytes(Cow<'a, [u8]>),
     /// The log does not have it, or it has no one spelling.
     Unknown,
 }
 
-impl Cell<'_> {
+impl<'a> Cell<'a> {
+    pub fn of(bytes: &'a [u8]) -> Self {
+        str::from_utf8(bytes).map_or(Cell::Bytes(bytes.into()), |text| Cell::Text(text.into()))
+    }
+
     fn lowered(&self) -> Self {
         match self {
             Cell::Text(text) => Cell::Text(text.to_lowercase().into()),
@@ -35,11 +40,14 @@ enum Part {
 }
 
 #[derive(Debug, PartialEq)]
-pub struct Template(Vec<Part>);
+pub struct Template {
+    parts: Vec<Part>,
+    spellings: Spellings,
+}
 
 impl Template {
     /// Adds the columns that it names to `columns`.
-    pub fn parse(template: &str, columns: &mut Vec<String>) -> Result<Self> {
+    pub fn parse(template: &str, columns: &mut Vec<String>, spellings: Spellings) -> Result<Self> {
         ensure!(!template.is_empty(), "its template is empty");
         ensure!(
             template.chars().all(is_printable) && template.trim() == template,
@@ -79,48 +87,55 @@ impl Template {
                 "it names no column, and is no pattern; write one as in user:{{id}}"
             );
         }
-        Ok(Self(parts))
+        Ok(Self { parts, spellings })
     }
 
     /// The text before its first column.
     pub fn prefix(&self) -> &str {
-        match self.0.first() {
+        match self.parts.first() {
             Some(Part::Text(text)) => text,
             _ => "",
         }
     }
 
-    /// The names of a row, or `None` if they cannot be known. With a NULL in one of its columns it
-    /// has none.
-    pub fn spell(&self, row: &[Cell]) -> Option<Vec<Vec<u8>>> {
-        let mut cells = self.0.iter().filter_map(|part| match part {
+    /// The names of a row after `prefix`, or `None` if they cannot be known. With a NULL in one of
+    /// its columns it has none.
+    pub fn spell(&self, prefix: &[u8], row: &[Cell]) -> Option<Vec<Vec<u8>>> {
+        let mut cells = self.parts.iter().filter_map(|part| match part {
             Part::Column(index) => Some(&row[*index]),
             Part::Text(_) => None,
         });
         if cells.clone().any(|cell| *cell == Cell::Null) {
             return Some(Vec::new());
         }
-        let mut names = self.names(row)?;
+        let mut names = self.names(prefix, row)?;
         // A column may be compared without its case.
         let has_case = |text: &str| text.chars().any(|c| !c.to_lowercase().eq([c]));
-        if cells.any(|cell| matches!(cell, Cell::Text(text) if has_case(text))) {
-            names.extend(self.names(&row.iter().map(Cell::lowered).collect::<Vec<_>>())?);
+        if !self.spellings.as_stored
+            && cells.any(|cell| matches!(cell, Cell::Text(text) if has_case(text)))
+        {
+            names.extend(self.names(prefix, &row.iter().map(Cell::lowered).collect::<Vec<_>>())?);
             names.sort();
             names.dedup();
         }
         Some(names)
     }
 
-    fn names(&self, row: &[Cell]) -> Option<Vec<Vec<u8>>> {
-        let pieces = self.0.iter().map(|part| match part {
+    fn names(&self, prefix: &[u8], row: &[Cell]) -> Option<Vec<Vec<u8>>> {
+        let pieces = self.parts.iter().map(|part| match part {
             Part::Text(text) => Some(Piece::Fixed(text.as_bytes())),
             Part::Column(index) => match &row[*index] {
+                Cell::Text(text) if self.spellings.as_stored => Some(Piece::Fixed(text.as_bytes())),
                 Cell::Text(text) => Some(Piece::Text(text)),
                 Cell::Bytes(bytes) => Some(Piece::Fixed(bytes)),
                 Cell::Null | Cell::Unknown => None,
             },
         });
-        Some(spelling::keys(&pieces.collect::<Option<Vec<_>>>()?))
+        let pieces: Option<Vec<_>> = [Some(Piece::Fixed(prefix))]
+            .into_iter()
+            .chain(pieces)
+            .collect();
+        Some(clients::keys(&pieces?))
     }
 }
 
@@ -139,8 +154,14 @@ mod tests {
     use super::*;
 
     fn spell(template: &str, row: &[Cell]) -> Option<String> {
-        let template = Template::parse(template, &mut Vec::new()).unwrap();
-        Some(template.spell(row)?.join(&b' ').escape_ascii().to_string())
+        let template = Template::parse(template, &mut Vec::new(), Spellings::default()).unwrap();
+        Some(
+            template
+                .spell(b"", row)?
+                .join(&b' ')
+                .escape_ascii()
+                .to_string(),
+        )
     }
 
     fn bytes(bytes: &[u8]) -> Cell<'_> {
@@ -173,7 +194,7 @@ mod tests {
         };
         assert_eq!(spell("ann@x.org"), "K:ann@x.org");
         assert_eq!(spell("Ann"), "K:Ann K:ann");
-        assert_eq!(spell("42"), r#"K:"42" K:%%"42" K:42"#);
+        assert_eq!(spell("42"), r#"K:42 K:"42" K:42n"#);
         assert_eq!(spell("5%:"), r#"K:"5%:" K:5%25%3A K:5%:"#);
     }
 
@@ -193,7 +214,10 @@ mod tests {
             "u:${id}", "u:{id} ",
         ];
         for slip in slips {
-            assert!(Template::parse(slip, &mut Vec::new()).is_err(), "{slip}");
+            assert!(
+                Template::parse(slip, &mut Vec::new(), Spellings::default()).is_err(),
+                "{slip}"
+            );
         }
     }
 }
