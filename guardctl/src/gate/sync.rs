@@ -23,8 +23,8 @@ use crate::stop::Stop;
 use crate::text::{self, Name};
 use crate::units;
 
-/// The capacity of a first build, when nothing tells how many ids will come.
-const FIRST_CAPACITY: u64 = 1_000_000;
+/// The capacity of a first build, when nothing tells how many ids will come: a million integers.
+const FIRST_CAPACITY: u64 = 3_000_000;
 const LEAST_CAPACITY: u64 = 100_000;
 
 pub const CANNOT_BEGIN: &str = "cannot begin the build";

@@ -48,11 +48,13 @@ fn keys_of(client: Client, pieces: &[Piece]) -> Vec<Vec<u8>> {
             Piece::Fixed(bytes) => keys.iter_mut().for_each(|key| key.extend(*bytes)),
             Piece::Text(text) => {
                 let separator = separator_after(pieces, index);
-                let longer = |key: Vec<u8>| {
-                    let spellings = client(text, &key, separator).into_iter();
-                    spellings.map(move |spelling| [&key, spelling.as_bytes()].concat())
-                };
-                keys = keys.into_iter().flat_map(longer).collect();
+                let mut longer = Vec::new();
+                for key in &keys {
+                    for spelling in client(text, key, separator) {
+                        longer.push([key, spelling.as_bytes()].concat());
+                    }
+                }
+                keys = longer;
             }
         }
     }

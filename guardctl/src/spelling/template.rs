@@ -110,7 +110,10 @@ impl Template {
         }
         let mut names = self.names(prefix, row)?;
         // A column may be compared without its case.
-        let has_case = |text: &str| text.chars().any(|c| !c.to_lowercase().eq([c]));
+        let has_case = |text: &str| {
+            text.chars()
+                .any(|c| !c.is_ascii_digit() && !c.to_lowercase().eq([c]))
+        };
         if !self.spellings.as_stored
             && cells.any(|cell| matches!(cell, Cell::Text(text) if has_case(text)))
         {
