@@ -54,6 +54,6 @@ class ClusterTest {
     }
 
     private static Server node() {
-        return Server.withGuard("cluster-enabled yes", "cluster-port " + Server.freePort(), USER);
+        return Server.withGuard("cluster-enabled yes", "cluster-port " + Ports.reserve(), USER);
     }
 }

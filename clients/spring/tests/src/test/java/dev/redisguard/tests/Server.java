@@ -5,7 +5,6 @@ import static org.assertj.core.api.Assertions.assertThat;
 import java.io.BufferedOutputStream;
 import java.io.IOException;
 import java.net.InetAddress;
-import java.net.ServerSocket;
 import java.net.Socket;
 import java.nio.charset.StandardCharsets;
 import java.nio.file.Files;
@@ -18,7 +17,7 @@ import org.springframework.util.FileSystemUtils;
 /** A real Redis, Valkey or Sentinel process on a free loopback port. */
 final class Server implements AutoCloseable {
 
-    final int port = freePort();
+    final int port = Ports.reserve();
 
     private final Path directory;
     private final List<String> command = new ArrayList<>(List.of(Support.env("GUARD_SERVER"), "server.conf"));
@@ -44,14 +43,6 @@ final class Server implements AutoCloseable {
 
     static Server sentinel(String... config) {
         return new Server(List.of(config), "--sentinel");
-    }
-
-    static int freePort() {
-        return Support.unchecked(() -> {
-            try (ServerSocket socket = new ServerSocket(0, 1, InetAddress.getLoopbackAddress())) {
-                return socket.getLocalPort();
-            }
-        });
     }
 
     String address() {

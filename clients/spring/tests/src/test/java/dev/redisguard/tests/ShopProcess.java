@@ -21,7 +21,7 @@ final class ShopProcess implements AutoCloseable {
     private static final HttpClient HTTP =
             HttpClient.newBuilder().version(HttpClient.Version.HTTP_1_1).build();
 
-    private final int port = Server.freePort();
+    private final int port = Ports.reserve();
     private final Path log = Support.unchecked(() -> Files.createTempFile("shop", ".log"));
     private final Process process;
 

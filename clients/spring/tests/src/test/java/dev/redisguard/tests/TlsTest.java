@@ -32,7 +32,7 @@ class TlsTest {
         Path certificate = pem("CERTIFICATE", identity.getCertificate("redis").getEncoded());
         Path key = pem(
                 "PRIVATE KEY", identity.getKey("redis", PASSWORD.toCharArray()).getEncoded());
-        int port = Server.freePort();
+        int port = Ports.reserve();
         try (Server server = Server.withGuard(
                         "tls-port " + port,
                         "tls-cert-file " + certificate,
