@@ -1,4 +1,5 @@
 import { setTimeout as sleep } from "node:timers/promises";
+import { withoutStrays } from "./arguments.js";
 import { Cache } from "./cache.js";
 import { Codec } from "./codec.js";
 import { driverOf } from "./drivers/index.js";
@@ -115,9 +116,11 @@ export class Guard {
     callable("loader", loader);
     settingsOf(this.#defaults, options);
     const { codec } = this.#cache;
-    const keyOf = (...args: Args) => keyOfCall(name, args, codec);
-    const call = async (...args: Args) => {
-      const key = keyOf(...args);
+    const meant = withoutStrays(name, loader);
+    const keyOf = (...args: Args) => keyOfCall(name, meant(args), codec);
+    const call = async (...given: Args) => {
+      const args = meant(given);
+      const key = keyOfCall(name, args, codec);
       // The loader runs later, when the caller may have changed an object that the key was made of.
       const copy = args.some((arg) => typeof arg === "object") && codec.encode(args);
       const load = async () => {
@@ -128,7 +131,7 @@ export class Guard {
       return this.getOrLoad(key, load, options);
     };
     const invalidate = async (...args: Args) => {
-      const keys = retyped(args).map((call) => keyOfCall(name, call, codec));
+      const keys = retyped(meant(args)).map((call) => keyOfCall(name, call, codec));
       const tags = keys.flatMap((key) => orderTags(name, key));
       await this.invalidate(keys).finally(() => tags.length && this.purge({ tags }));
     };

@@ -221,6 +221,46 @@ test("an integer is invalidated in whichever type it was read", async (t) => {
   }
 });
 
+test("a cached function and its invalidate can be given to map", async (t) => {
+  const { guard } = await (await startServer(t)).open();
+  let price = 0;
+  const loaders = [
+    (id) => id + price,
+    async function named(id) {
+      return id + price;
+    },
+    new Function("read", "return async id => read(id)")((id) => id + price),
+  ];
+  for (const [n, loader] of loaders.entries()) {
+    const product = guard.cached(`product${n}`, loader);
+    assert.deepEqual([7, 8].map(product.key), [`product${n}:7`, `product${n}:8`]);
+    await assert.rejects(Array.from([7], product)[0], /its loader does not name/);
+    await Promise.all([7, 8].map(product));
+    price += 10;
+    await Promise.all([8, 7].map(product.invalidate));
+    assert.deepEqual(await Promise.all([7, 8].map(product)), [7 + price, 8 + price]);
+  }
+});
+
+test("a loader that can see more arguments than its length keeps them, and refuses those of map", async (t) => {
+  const { guard } = await (await startServer(t)).open();
+  const optional = (id, page = 1) => [id, page];
+  const loaders = [
+    optional,
+    optional.bind(null),
+    new Proxy(optional, {}),
+    (...args) => args,
+    function (id) {
+      return [id, arguments[1]];
+    },
+  ];
+  for (const [n, loader] of loaders.entries()) {
+    const posts = guard.cached(`posts${n}`, loader);
+    for (const page of [2, 3]) assert.deepEqual(await posts(7, page), [7, page]);
+    for (const call of [posts, posts.invalidate]) await assert.rejects([7].map(call)[0], /its loader does not name/);
+  }
+});
+
 test("guardctl spells keys as cached does", async (t) => {
   const server = await startServer(t);
   const { guard } = await server.open();

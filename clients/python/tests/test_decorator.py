@@ -10,6 +10,7 @@ import threading
 from dataclasses import dataclass
 from datetime import date, datetime, timedelta
 from decimal import Decimal
+from numbers import Number
 from pathlib import Path
 from typing import Annotated
 from uuid import UUID
@@ -46,8 +47,8 @@ def test_different_arguments_have_different_keys(template, annotation):
     @Guard(redis.Redis()).cached(template)
     def pair(a: annotation, b: annotation): ...
 
-    refused = set() if annotation is object else {int, str, UUID, date} - {annotation}
-    arguments = [it for it in ARGUMENTS if type(it) not in refused]
+    ids = (str, Number, UUID, date) if annotation is not object else ()
+    arguments = [it for it in ARGUMENTS if type(it) is annotation or not isinstance(it, ids)]
     keys = [pair.key(a, b) for a, b in itertools.product(arguments, repeat=2)]
     assert len(set(keys)) == len(keys)
 
@@ -59,8 +60,38 @@ def test_an_id_of_the_wrong_type_is_refused_since_invalidations_would_miss_it(gu
 
     assert [product(7, 8), product(None)] == [7, None]
     for call in product, product.invalidate:
-        with pytest.raises(TypeError, match="id must be int, as it is annotated, not str"):
-            call("7")
+        for wrong in "7", 7.0, True, Decimal("7.00"):
+            with pytest.raises(TypeError, match="id must be int, as it is annotated, not "):
+                call(wrong)
+
+
+class Level(enum.IntEnum):
+    HIGH = 7
+
+
+@pytest.mark.parametrize(
+    ("annotation", "argument", "stored"),
+    [
+        *[(it, Color.RED, "red") for it in (str, Color, Color | None, "shop.Color")],
+        *[(it, Level.HIGH, 7) for it in (int, Level)],
+        *[(it, Decimal(7), 7) for it in (int, Decimal, Decimal | None)],
+        (int, Decimal("1E+4"), 10_000),
+    ],
+)
+def test_an_enum_or_a_decimal_has_the_key_of_what_the_database_holds(annotation, argument, stored):
+    @Guard(redis.Redis()).cached("plan:{it}")
+    def plan(it: annotation): ...
+
+    assert plan.key(argument) == plan.key(stored) == f"plan:{stored}"
+
+
+def test_an_enum_or_a_decimal_without_an_annotation_invalidates_its_plain_value(server, guard):
+    echo = guard.cached("echo:{it}")(lambda it: it)
+    for argument, stored in (Color.RED, "red"), (Decimal(7), 7):
+        echo(stored)
+        echo.invalidate(argument)
+        echo(stored)
+    assert server.count("loads") == 4
 
 
 def test_an_id_without_an_annotation_is_invalidated_in_whichever_type_it_was_read(server, guard):

@@ -8,6 +8,9 @@ import re
 import string
 from collections.abc import Callable, Iterable
 from datetime import date
+from decimal import Decimal
+from enum import Enum
+from numbers import Integral, Number
 from typing import Any
 from uuid import UUID
 
@@ -21,18 +24,24 @@ _MAX_RETYPED = 6
 
 
 class _Field:
-    def __init__(self, path: str, after: str, declared: type | None) -> None:
+    def __init__(self, path: str, after: str, annotated: str) -> None:
         self._name, _, attributes = path.partition(".")
         self._get = operator.attrgetter(attributes) if attributes else None
         self._after = after
-        self._declared = None if attributes else declared
+        self._annotated = "" if attributes else annotated
+        self._declared = _PLAIN.get(self._annotated)
         # Even the last field hides ":", or "user:{name}" could reach into "user:{id}:orders".
         following = after[:1].strip(string.ascii_letters + string.digits)
         self._separators = re.compile(f"[%:{re.escape(following)}]")
 
     def value(self, arguments: dict[str, Any]) -> Any:
         value = arguments[self._name]
-        return self._get(value) if self._get else value
+        if self._get:
+            return self._get(value)
+        if type(value) is self._declared:
+            return value
+        is_an_id = self._annotated in ("int", "str", type(value).__name__)
+        return _as_stored(value) if is_an_id else value
 
     def retyped(self, value: Any) -> list[Any]:
         """An id is a string in a URL, and an int or a UUID in a row."""
@@ -40,6 +49,8 @@ class _Field:
             return [value]
         if type(value) is int or isinstance(value, UUID):
             return [value, str(value)]
+        if (stored := _as_stored(value)) is not value:
+            return [value, *self.retyped(stored)]
         if type(value) is str and len(value) <= _MAX_FIELD and _LIKE_AN_ID.fullmatch(value):
             return [value, UUID(value) if "-" in value[1:] else int(value)]
         return [value]
@@ -51,7 +62,7 @@ class _Field:
         if self._declared:
             is_plain = kind is self._declared
             # "7" would be another entry than 7, which the invalidation of either would miss.
-            if not is_plain and kind in _PLAIN.values():
+            if not is_plain and isinstance(value, (str, Number, UUID, date)):
                 raise TypeError(
                     f"{self._name} must be {self._declared.__name__}, as it is annotated, "
                     f"not {kind.__name__}"
@@ -79,12 +90,22 @@ def _escape(match: re.Match[str]) -> str:
     return "".join(f"%{byte:02X}" for byte in match[0].encode())
 
 
-def _declared(annotation: object) -> type | None:
-    """The one type of id that an annotation allows, besides None."""
+def _as_stored(value: Any) -> Any:
+    """What a database has for an enum, or for a whole number in a class of its own."""
+    if isinstance(value, Enum):
+        return value.value if type(value.value) in (int, str) else value
+    if isinstance(value, Decimal):
+        is_whole = value.is_finite() and int(value.as_tuple().exponent) >= 0
+        return int(value) if is_whole and value.adjusted() < _MAX_FIELD else value
+    return int(value) if isinstance(value, Integral) and not isinstance(value, bool) else value
+
+
+def _only_type(annotation: object) -> str:
+    """The name of the one type that an annotation allows besides None, or else nothing."""
     text = re.sub(r"^(?:\w+\.)?Annotated\[([^,]+),.*", r"\1", str(annotation), flags=re.DOTALL)
-    names = set(re.findall(r"\w+", text))
-    names -= {"class", "uuid", "datetime", "typing", "Optional", "None"}
-    return _PLAIN.get(names.pop()) if len(names) == 1 else None
+    names = set(re.findall(r"\w+", re.sub(r"(\w+|<locals>)\.|<(class|enum|flag) ", "", text)))
+    names -= {"Optional", "None"}
+    return names.pop() if len(names) == 1 else ""
 
 
 class Template:
@@ -123,7 +144,7 @@ class Template:
             raise ValueError(f"ignore names {min(both)!r}, which is part of the key")
         self._head = literals[0]
         self._fields = [
-            _Field(path, after, _declared(signature.parameters[name].annotation))
+            _Field(path, after, _only_type(signature.parameters[name].annotation))
             for path, name, after in zip(paths, names, literals[1:], strict=True)
         ]
 
