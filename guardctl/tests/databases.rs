@@ -90,6 +90,8 @@ fn postgres_ids_are_spelt_as_applications_write_them() {
         ("integer", "2147483647"),
         ("bigint", "9007199254740993"),
         ("numeric(28)", "1000000000000000000000000"),
+        ("numeric(78)", "-1000000000000000000000000000001"),
+        ("numeric", "0"),
         ("uuid", UUID),
         ("text", "o'é \"x\"); --"),
         ("varchar(9)", "007"),
@@ -111,9 +113,12 @@ fn mysql_ids_are_spelt_as_applications_write_them() {
         ("bigint", "-9007199254740993"),
         ("bigint unsigned", "18446744073709551615"),
         ("decimal(28)", "1000000000000000000000000"),
+        ("decimal(65)", "-1000000000000000000000000000001"),
+        ("decimal(8) zerofill", "42"),
         ("char(40)", UUID),
         ("varchar(20)", "o'é \"x\"); --"),
         ("varchar(9) collate utf8mb4_bin", "007"),
+        ("varchar(9) collate utf8mb4_bin", "a\u{a0}b\nc"),
         ("varchar(9) character set latin1", "é"),
         ("text", "abc"),
         ("enum('red')", "red"),
@@ -129,7 +134,7 @@ fn postgres_ids_with_no_one_spelling_are_refused() {
         ("SELECT 1.00", "fraction"),
         ("SELECT now()", "cast it"),
         ("SELECT 'a'::char(3)", "padded"),
-        ("SELECT 1e35::numeric", "cast"),
+        ("SELECT 'NaN'::numeric", "cast"),
         (r"SELECT '\x00ff'::bytea", "binary"),
         (
             "SELECT 1 / (9000 - n) FROM generate_series(1, 9000) n",
@@ -408,4 +413,34 @@ fn rows_that_row_level_security_hides_are_not_taken_for_absent() {
         1
     );
     assert_eq!(sync_as(&database.url).json()["ids"], 3);
+}
+
+#[test]
+#[ignore = "needs PostgreSQL: run make test-clients"]
+fn a_top_up_finds_rows_stamped_in_utc_or_in_local_time() {
+    let mut database = postgres();
+    for zone in ["America/New_York", "Asia/Tokyo"] {
+        let server = Server::start();
+        database.run(
+            "DROP TABLE IF EXISTS ctl_zoned; CREATE TABLE ctl_zoned (id int, created_at timestamp)",
+        );
+        let url = postgres_role_with(
+            &mut database,
+            "ctl_zoned",
+            &[&format!("TimeZone = '{zone}'")],
+        );
+        let recent = "SELECT id FROM ctl_zoned WHERE created_at > now() - interval '5 minutes'";
+        let running = (sync(&server, &database, "SELECT 0").opt("--database", &url))
+            .opt("--top-up", recent)
+            .arg("--watch")
+            .opt("--every", "50ms")
+            .spawn();
+        running.wait_for_line(1, "sealed the gate");
+        database.run(&format!(
+            "INSERT INTO ctl_zoned VALUES (1, timezone('UTC', now())), (2, timezone('{zone}', now()))"
+        ));
+        let is_known = |key| verdict(&server, key) == "pass";
+        wait_until("both rows", || is_known("k:1") && is_known("k:2"));
+        assert_eq!(verdict(&server, "k:3"), "reject");
+    }
 }

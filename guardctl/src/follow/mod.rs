@@ -12,7 +12,6 @@ mod mysql;
 mod origin;
 mod postgres;
 mod rules;
-mod secrets;
 mod session;
 
 use std::path::PathBuf;

@@ -1,9 +1,12 @@
 //! What a gate must admit for the ids of a source.
 
+use std::cell::RefCell;
+
 use anyhow::{Result, ensure};
 use futures_util::{Stream, TryStreamExt};
 
-use crate::source::{Batch, Source};
+use super::orphans::Look;
+use crate::source::{Batch, Rows, Source};
 use crate::spelling::{Cell, MAX_KEY_BYTES, Spellings, Template};
 use crate::text::Name;
 
@@ -14,6 +17,8 @@ pub struct Ids<'a> {
     columns: Vec<String>,
     /// Without `--id`: for one value, and for two and three between colons.
     templates: Vec<Template>,
+    /// Of all that has been read.
+    pub look: RefCell<Look>,
 }
 
 impl<'a> Ids<'a> {
@@ -33,7 +38,14 @@ impl<'a> Ids<'a> {
             columns.len() < 2 || source.is_query(),
             "only --query gives several columns"
         );
+        let start = templates[0].prefix().as_bytes();
+        let has_prefix = !start.is_empty() && start.starts_with(&prefix.0);
+        ensure!(
+            source.verbatim || !has_prefix,
+            "give only what follows \"{prefix}\", or --verbatim if keys have it twice"
+        );
         Ok(Self {
+            look: RefCell::default(),
             source,
             prefix,
             columns,
@@ -41,16 +53,19 @@ impl<'a> Ids<'a> {
         })
     }
 
-    /// Reads the source, or another query of its database. Each batch gives its number of rows, and
+    /// Reads the source, or a query of its recent rows. Each batch gives its number of rows, and
     /// all that may follow the prefix in their keys.
     pub fn read<'b>(
         &'b self,
         query: Option<&'b str>,
     ) -> impl Stream<Item = Result<(usize, Batch)>> + 'b {
         let batches = self.source.rows(query, &self.columns, &self.prefix);
-        batches.map_ok(|cells| {
+        batches.map_ok(|Rows { cells, untrimmed }| {
             let rows = cells.chunks(self.columns.len().max(1));
-            (rows.len(), rows.flat_map(|row| self.spell(row)).collect())
+            let (count, rows) = (rows.len(), rows.chain(untrimmed.chunks(1)));
+            let ids: Batch = rows.flat_map(|row| self.spell(row)).collect();
+            self.look.borrow_mut().learn(&ids);
+            (count, ids)
         })
     }
 

@@ -8,6 +8,7 @@ use std::collections::HashSet;
 use anyhow::Result;
 use redis::cmd;
 
+use super::ids::Ids;
 use super::sample::{Cached, Unlisted};
 use super::sync::Gates;
 use crate::text::Name;
@@ -27,9 +28,10 @@ impl Orphans {
     pub async fn invalidate(
         &mut self,
         unlisted: &Unlisted,
+        ids: &Ids<'_>,
         gates: &Gates,
     ) -> Result<Option<Vec<Name>>> {
-        if !self.are_likely(unlisted, gates) {
+        if !self.are_likely(unlisted, ids, gates) {
             return Ok(None);
         }
         for Cached { node, key, .. } in &unlisted.values {
@@ -52,18 +54,46 @@ impl Orphans {
         self.builds_in_a_row = 0;
     }
 
-    fn are_likely(&self, unlisted: &Unlisted, gates: &Gates) -> bool {
+    fn are_likely(&self, unlisted: &Unlisted, ids: &Ids, gates: &Gates) -> bool {
         let failed_an_audit = |key: &Name| {
             let mut gates = gates.iter().flat_map(|(_, gate)| gate);
             gates.any(|gate| gate.missed_key.as_ref() == Some(&key.0))
         };
         // The source may have its row, and spell it otherwise.
-        let has_escape = |key: &Name| key.0.iter().any(|byte| br"%\".contains(byte));
+        let is_odd = |key: &Name| !ids.look.borrow().fits(&key.0[ids.prefix.0.len()..]);
         let is_doubtful = |Cached { key, is_plain, .. }: &Cached| {
-            *is_plain || has_escape(key) || self.last.contains(key) || failed_an_audit(key)
+            *is_plain || is_odd(key) || self.last.contains(key) || failed_an_audit(key)
         };
         self.builds_in_a_row < MOST_BUILDS_IN_A_ROW
             && unlisted.values.len() as u64 <= (unlisted.checked / 4).clamp(1, MOST_AT_ONCE)
             && !unlisted.values.iter().any(is_doubtful)
+    }
+}
+
+/// The kinds of character that ids are made of, a bit for each.
+#[derive(Default)]
+pub struct Look(u128);
+
+impl Look {
+    pub fn learn(&mut self, ids: &[Vec<u8>]) {
+        self.0 = ids.iter().fold(self.0, |kinds, id| kinds | Self::kinds(id));
+    }
+
+    /// An escape never does, since the source may have the same id with other parts.
+    fn fits(&self, id: &[u8]) -> bool {
+        Self::kinds(id) & !self.0 == 0 && !id.iter().any(|byte| br"%\".contains(byte))
+    }
+
+    fn kinds(id: &[u8]) -> u128 {
+        let kind = |byte: &u8| match byte {
+            b'0'..=b'9' => b'1',
+            b'a'..=b'z' => b'a',
+            b'A'..=b'Z' => b'A',
+            0x80.. => b'z',
+            other => *other,
+        };
+        let has_leading_zero = matches!(id, [b'0', b'0'..=b'9', ..]);
+        let kinds = id.iter().map(kind).chain(has_leading_zero.then_some(b'0'));
+        kinds.fold(0, |kinds, kind| kinds | 1 << kind)
     }
 }

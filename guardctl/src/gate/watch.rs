@@ -117,7 +117,7 @@ impl<'a> Watch<'a> {
             && let Some(unlisted) = error.downcast_ref().filter(|_| self.args.is_live())
         {
             let invalidated = stop
-                .or_fail(self.orphans.invalidate(unlisted, &gates))
+                .or_fail(self.orphans.invalidate(unlisted, self.ids, &gates))
                 .await;
             match invalidated {
                 Ok(Some(keys)) => {

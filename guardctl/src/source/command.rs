@@ -9,13 +9,13 @@ use async_stream::try_stream;
 use futures_util::Stream;
 use tokio::process::{Child, Command};
 
-use super::{Batch, list};
+use super::{Rows, list};
 use crate::text::redact;
 
 /// How much of the end of its standard error a failed command's message quotes.
 const QUOTED_BYTES: u64 = 1_000;
 
-pub fn printed(command: &str, format: list::Format) -> impl Stream<Item = Result<Batch>> {
+pub fn printed(command: &str, format: list::Format) -> impl Stream<Item = Result<Rows>> {
     try_stream! {
         let complaints = tempfile::tempfile().context("cannot create a temporary file")?;
         // Without these options, `export | cut` succeeds when the export dies halfway.

@@ -10,7 +10,7 @@ use futures_util::Stream;
 use tokio::sync::mpsc;
 
 use super::layout::{self, Layout, is_blank, is_filler};
-use super::{BATCH, Batch, header, lint};
+use super::{BATCH, Rows, header, lint};
 
 /// Keeps memory bounded when a quote is never closed, or the input has no lines.
 const MAX_ROW_BYTES: u64 = 16 << 20;
@@ -23,22 +23,22 @@ pub struct Format {
     pub verbatim: bool,
 }
 
-pub fn read(
-    input: impl Read + Send + 'static,
-    format: Format,
-) -> impl Stream<Item = Result<Batch>> {
+pub fn read(input: impl Read + Send + 'static, format: Format) -> impl Stream<Item = Result<Rows>> {
     try_stream! {
         let (sender, mut batches) = mpsc::channel(2);
         let reader = tokio::task::spawn_blocking(move || -> Result<()> {
-            let mut batch = Batch::new();
-            format.parse(input, &mut |id| {
-                batch.push(id.to_vec());
-                if batch.len() == BATCH {
+            let mut batch = Rows::default();
+            format.parse(input, &mut |id, untrimmed| {
+                batch.cells.push(id.to_vec());
+                if untrimmed != id {
+                    batch.untrimmed.push(untrimmed.to_vec());
+                }
+                if batch.cells.len() == BATCH {
                     sender.blocking_send(std::mem::take(&mut batch))?;
                 }
                 Ok(())
             })?;
-            if !batch.is_empty() {
+            if !batch.cells.is_empty() {
                 sender.blocking_send(batch)?;
             }
             Ok(())
@@ -50,7 +50,8 @@ pub fn read(
     }
 }
 
-type Emit<'a> = &'a mut dyn FnMut(&[u8]) -> Result<()>;
+/// Takes an id, and its cell as it was written.
+type Emit<'a> = &'a mut dyn FnMut(&[u8], &[u8]) -> Result<()>;
 
 impl Format {
     fn parse(&self, input: impl Read, emit: Emit) -> Result<()> {
@@ -89,6 +90,7 @@ impl Format {
         let (mut row, mut number) = (ByteRecord::new(), 0);
         loop {
             rows.get_mut().set_limit(MAX_ROW_BYTES);
+            let start = rows.position().byte();
             rows.read_byte_record(&mut row)
                 .context("cannot read the list")?;
             if row.as_slice() == END {
@@ -107,13 +109,20 @@ impl Format {
             if number <= layout.leading_rows || layout.header.as_ref() == Some(&row) {
                 continue;
             }
-            let id = layout.cell(&row).and_then(|cell| match self.verbatim {
+            let in_row = || format!("row {number}");
+            let cell = layout.cell(&row).with_context(in_row)?;
+            let id = match self.verbatim {
                 true => Ok(cell),
                 false => layout.check_quotes(&row).and_then(|()| linter.id(cell)),
-            });
-            let id = id.with_context(|| format!("row {number}"))?;
-            if !id.is_empty() {
-                emit(id)?;
+            };
+            let id = id.with_context(in_row)?;
+            // The parser drops a line's quotes, which then show only in its length.
+            let dropped = rows.position().byte() - start - cell.len() as u64;
+            let may_be_quoted = self.column.is_none() && dropped > b"\r\n".len() as u64;
+            match id {
+                [] => {}
+                _ if may_be_quoted => emit(id, &[b"\"", cell, b"\""].concat())?,
+                _ => emit(id, cell)?,
             }
         }
     }
@@ -125,7 +134,7 @@ fn lines(mut input: impl BufRead, emit: Emit) -> Result<()> {
         let id = line.strip_suffix(b"\n").unwrap_or(&line);
         let id = id.strip_suffix(b"\r").unwrap_or(id);
         if !id.is_empty() {
-            emit(id)?;
+            emit(id, id)?;
         }
     }
     Ok(())

@@ -14,10 +14,11 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow};
 use async_stream::try_stream;
-use futures_util::stream::BoxStream;
+use futures_util::stream::LocalBoxStream;
 use futures_util::{StreamExt, TryStreamExt};
+use tokio::sync::OnceCell;
 
-use crate::sql::Database;
+use crate::sql::{self, Database};
 use crate::text::{self, Name};
 
 /// The most ids in one batch.
@@ -27,6 +28,14 @@ const BATCH: usize = 2_000;
 const SILENCE: Duration = Duration::from_secs(300);
 
 pub type Batch = Vec<Vec<u8>>;
+
+#[derive(Default)]
+pub struct Rows {
+    /// If there are several columns, each row's in turn.
+    pub cells: Batch,
+    /// Ids of a list with the spaces or quotes that were trimmed, since those may be part of them.
+    pub untrimmed: Batch,
+}
 
 #[derive(clap::Args)]
 #[command(next_help_heading = "Source of ids")]
@@ -60,33 +69,47 @@ pub struct Source {
     /// Take ids byte for byte, even those that look like a mistake
     #[arg(long)]
     pub verbatim: bool,
+
+    #[arg(skip)]
+    local_zone: OnceCell<Option<String>>,
 }
 
 impl Source {
     pub async fn database(&self) -> Result<Database> {
-        let url = self.database.as_deref().context("--database is missing")?;
-        Database::connect(url).await
+        Database::connect(self.url()?).await
+    }
+
+    fn url(&self) -> Result<&str> {
+        self.database.as_deref().context("--database is missing")
+    }
+
+    async fn local_zone(&self) -> Result<Option<&str>> {
+        let url = self.url()?;
+        let zone = (self.local_zone.get_or_try_init(|| sql::local_zone(url))).await;
+        Ok(zone
+            .context("cannot read the database's time zone")?
+            .as_deref())
     }
 
     pub fn is_query(&self) -> bool {
         self.query.is_some()
     }
 
-    /// Reads the source from its start, or else another query of its database. Nothing runs until
-    /// the stream is polled. If there are several `columns`, a batch has each row's in turn.
+    /// Reads the source from its start, or else a query of its database's recent rows. Nothing runs
+    /// until the stream is polled.
     pub fn rows<'a>(
         &'a self,
-        query: Option<&'a str>,
+        recent: Option<&'a str>,
         columns: &'a [String],
         prefix: &'a Name,
-    ) -> BoxStream<'a, Result<Batch>> {
+    ) -> LocalBoxStream<'a, Result<Rows>> {
         let format = list::Format {
             column: self.column.clone(),
             verbatim: self.verbatim,
         };
-        let batches = match (query.or(self.query.as_deref()), &self.command, &self.file) {
-            (Some(query), ..) => self.selected(query, columns),
-            (_, Some(command), _) => command::printed(command, format).boxed(),
+        let batches = match (recent.or(self.query.as_deref()), &self.command, &self.file) {
+            (Some(query), ..) => self.selected(query, columns, recent.is_some()),
+            (_, Some(command), _) => command::printed(command, format).boxed_local(),
             (.., Some(path)) => saved(path, format),
             _ => unreachable!("clap requires a source"),
         };
@@ -97,11 +120,20 @@ impl Source {
         &'a self,
         query: &'a str,
         columns: &'a [String],
-    ) -> BoxStream<'a, Result<Batch>> {
+        is_recent: bool,
+    ) -> LocalBoxStream<'a, Result<Rows>> {
         Box::pin(try_stream! {
             let mut database = self.database().await?;
-            for await rows in database.ids(query, columns, self.verbatim).try_chunks(BATCH) {
-                yield rows.map_err(|failed| failed.1)?.into_iter().flatten().collect();
+            // A `timestamp` without a zone may be in UTC or in local time, and either may be recent.
+            let mut zones = vec![None];
+            if is_recent && matches!(database, Database::Postgres(_)) {
+                zones.extend(self.local_zone().await?.map(Some));
+            }
+            for zone in zones {
+                for await rows in database.ids(query, columns, zone, self.verbatim).try_chunks(BATCH) {
+                    let cells = rows.map_err(|failed| failed.1)?.into_iter().flatten().collect();
+                    yield Rows { cells, ..Rows::default() };
+                }
             }
             database.close().await;
         })
@@ -109,9 +141,9 @@ impl Source {
 
     fn checked<'a>(
         &'a self,
-        mut batches: BoxStream<'a, Result<Batch>>,
+        mut batches: LocalBoxStream<'a, Result<Rows>>,
         prefix: &'a Name,
-    ) -> BoxStream<'a, Result<Batch>> {
+    ) -> LocalBoxStream<'a, Result<Rows>> {
         let silent = |_| {
             anyhow!(
                 "the source gave fewer than {BATCH} ids in {}",
@@ -121,7 +153,7 @@ impl Source {
         Box::pin(try_stream! {
             while let Some(batch) = tokio::time::timeout(SILENCE, batches.next()).await.map_err(silent)? {
                 let batch = batch?;
-                for id in &batch {
+                for id in &batch.cells {
                     lint::under_prefix(id, prefix, self.verbatim)?;
                 }
                 yield batch;
@@ -130,13 +162,13 @@ impl Source {
     }
 }
 
-fn saved(path: &Path, format: list::Format) -> BoxStream<'_, Result<Batch>> {
+fn saved(path: &Path, format: list::Format) -> LocalBoxStream<'_, Result<Rows>> {
     Box::pin(try_stream! {
         let batches = if path == Path::new("-") {
-            list::read(std::io::stdin(), format).boxed()
+            list::read(std::io::stdin(), format).boxed_local()
         } else {
             let file = File::open(path).with_context(|| format!("cannot open {}", path.display()))?;
-            list::read(file, format).boxed()
+            list::read(file, format).boxed_local()
         };
         for await batch in batches {
             yield batch?;

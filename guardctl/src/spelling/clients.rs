@@ -129,10 +129,15 @@ fn python<'a>(text: &'a str, _: &[u8], separator: Option<char>) -> Vec<Cow<'a, s
 }
 
 fn is_like_a_python_id(text: &str) -> bool {
-    static ID: LazyLock<Regex> = LazyLock::new(|| {
-        Regex::new(r"^(-?[0-9]+|[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12})$").unwrap()
-    });
-    ID.is_match(text)
+    let digits = text.strip_prefix('-').unwrap_or(text);
+    !digits.is_empty() && digits.bytes().all(|byte| byte.is_ascii_digit()) || is_uuid(text)
+}
+
+/// In lower case, with hyphens.
+pub fn is_uuid(text: &str) -> bool {
+    static UUID: LazyLock<Regex> =
+        LazyLock::new(|| Regex::new("^[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}$").unwrap());
+    UUID.is_match(text)
 }
 
 /// As `Spelling` and `Ids` in the Spring starter's package `keys`.

@@ -24,11 +24,15 @@ impl<'a> Cell<'a> {
         str::from_utf8(bytes).map_or(Cell::Bytes(bytes.into()), |text| Cell::Text(text.into()))
     }
 
-    fn lowered(&self) -> Self {
-        match self {
-            Cell::Text(text) => Cell::Text(text.to_lowercase().into()),
-            other => other.clone(),
-        }
+    /// The case in which an application may have it instead, if the database ignores case.
+    fn recased(&self) -> Option<Self> {
+        let is_upper = |c: char| !c.is_ascii_digit() && !c.to_lowercase().eq([c]);
+        let text = match self {
+            Cell::Text(text) if text.contains(is_upper) => text.to_lowercase(),
+            Cell::Text(text) if clients::is_uuid(text) => text.to_uppercase(),
+            _ => return None,
+        };
+        Some(Cell::Text(text.into()))
     }
 }
 
@@ -101,23 +105,24 @@ impl Template {
     /// The names of a row after `prefix`, or `None` if they cannot be known. With a NULL in one of
     /// its columns it has none.
     pub fn spell(&self, prefix: &[u8], row: &[Cell]) -> Option<Vec<Vec<u8>>> {
-        let mut cells = self.parts.iter().filter_map(|part| match part {
-            Part::Column(index) => Some(&row[*index]),
+        let columns = self.parts.iter().filter_map(|part| match part {
+            Part::Column(index) => Some(*index),
             Part::Text(_) => None,
         });
-        if cells.clone().any(|cell| *cell == Cell::Null) {
+        if columns.clone().any(|index| row[index] == Cell::Null) {
             return Some(Vec::new());
         }
         let mut names = self.names(prefix, row)?;
-        // A column may be compared without its case.
-        let has_case = |text: &str| {
-            text.chars()
-                .any(|c| !c.is_ascii_digit() && !c.to_lowercase().eq([c]))
-        };
-        if !self.spellings.as_stored
-            && cells.any(|cell| matches!(cell, Cell::Text(text) if has_case(text)))
-        {
-            names.extend(self.names(prefix, &row.iter().map(Cell::lowered).collect::<Vec<_>>())?);
+        let mut other_rows: Vec<Vec<Cell>> = Vec::new();
+        for index in columns.filter(|_| !self.spellings.as_stored) {
+            let Some(cell) = row[index].recased() else {
+                continue;
+            };
+            for mut other in [&other_rows[..], &[row.to_vec()]].concat() {
+                other[index] = cell.clone();
+                names.extend(self.names(prefix, &other)?);
+                other_rows.push(other);
+            }
             names.sort();
             names.dedup();
         }
@@ -199,6 +204,16 @@ mod tests {
         assert_eq!(spell("Ann"), "K:Ann K:ann");
         assert_eq!(spell("42"), r#"K:42 K:"42" K:42n"#);
         assert_eq!(spell("5%:"), r#"K:"5%:" K:5%25%3A K:5%:"#);
+    }
+
+    #[test]
+    fn each_column_may_be_in_its_other_case() {
+        let row = [Cell::Text("Ab".into()), Cell::Text("Cd".into())];
+        let keys = spell("{a}:{b}", &row).unwrap();
+        assert_eq!(keys, "Ab:Cd Ab:cd ab:Cd ab:cd");
+        let uuid = "123e4567-e89b-12d3-a456-426614174000";
+        let keys = spell("{a}", &[Cell::Text(uuid.into())]).unwrap();
+        assert!(keys.contains(uuid) && keys.contains(&uuid.to_uppercase()));
     }
 
     #[test]

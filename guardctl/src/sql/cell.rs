@@ -1,10 +1,10 @@
 //! A column's value as an application would write it in a key or an entry.
 
 use anyhow::{Context, Result, bail};
-use sqlx::types::Decimal;
+use sqlx::types::BigDecimal;
 use sqlx::{Column, Row, ValueRef};
 
-use crate::text::{Name, is_printable};
+use crate::text::Name;
 
 pub enum Cell {
     Null,
@@ -21,11 +21,12 @@ impl Cell {
         Cell::Text(value.to_string().into_bytes())
     }
 
-    pub fn decimal(value: Decimal) -> Self {
-        match value.scale() {
-            0 => Cell::text(value),
-            _ => Cell::Ambiguous("DECIMAL with a fraction".to_owned()),
-        }
+    pub fn whole(value: &BigDecimal) -> Self {
+        Cell::text(value.with_scale(0).to_plain_string())
+    }
+
+    pub fn fraction() -> Self {
+        Cell::Ambiguous("DECIMAL with a fraction".to_owned())
     }
 
     pub fn padded() -> Self {
@@ -59,8 +60,9 @@ impl Cell {
     }
 
     pub fn into_id(self, verbatim: bool) -> Result<Option<Vec<u8>>> {
-        let is_text =
-            |bytes| str::from_utf8(bytes).is_ok_and(|text| text.chars().all(is_printable));
+        // MySQL gives text with a `_bin` collation as binary too.
+        let is_in_text = |c: char| !c.is_control() || c.is_whitespace();
+        let is_text = |bytes| str::from_utf8(bytes).is_ok_and(|text| text.chars().all(is_in_text));
         match &self {
             Cell::Binary(bytes) if !verbatim && !is_text(bytes) => bail!(
                 "the id \"{:.80}\" is binary: select it as your keys spell it (in hex, or as a \

@@ -3,7 +3,9 @@
 mod cell;
 mod mysql;
 mod postgres;
+mod secrets;
 mod sqlite;
+mod wire;
 
 use std::collections::{HashMap, HashSet};
 use std::time::Duration;
@@ -15,6 +17,9 @@ use sqlx::{Connection, MySqlConnection, PgConnection, SqliteConnection};
 
 use crate::text::Name;
 use cell::Cell;
+pub use postgres::local_zone;
+pub use secrets::Secrets;
+pub use wire::{Refusal, Wire};
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(15);
 
@@ -75,18 +80,19 @@ impl Database {
     }
 
     /// Streams the one column of a query, or else several by their names. A row with a NULL in them
-    /// names no key, and is left out.
+    /// names no key, and is left out. Only PostgreSQL takes a `zone`.
     pub fn ids<'a>(
         &'a mut self,
         query: &'a str,
         columns: &'a [String],
+        zone: Option<&'a str>,
         verbatim: bool,
     ) -> BoxStream<'a, Result<Vec<Vec<u8>>>> {
         let named = if columns.len() > 1 { columns } else { &[] };
-        let rows = (self.select(query, &[], named)).try_filter_map(move |row| async move {
+        let rows = (self.select(query, &[], named, zone)).try_filter_map(move |row| async move {
             ensure!(
                 row.len() == named.len().max(1),
-                "it gives {} columns: select only the id, or join them with gate sync's --id",
+                "it gives {} columns: select only the id, or name each in gate sync's --id",
                 row.len()
             );
             row.into_iter().map(|cell| cell.into_id(verbatim)).collect()
@@ -113,7 +119,7 @@ impl Database {
         let query = query.replace(IDS, &placeholders.join(", "));
         let asked: HashSet<&Vec<u8>> = ids.iter().collect();
         let mut values = HashMap::new();
-        let mut rows = self.select(&query, ids, &[]);
+        let mut rows = self.select(&query, ids, &[], None);
         while let Some(row) = rows.try_next().await? {
             let Ok([id, value]) = <[Cell; 2]>::try_from(row) else {
                 bail!("it must give two columns: the id and the value");
@@ -140,9 +146,10 @@ impl Database {
         query: &'a str,
         ids: &'a [Vec<u8>],
         columns: &'a [String],
+        zone: Option<&'a str>,
     ) -> Rows<'a> {
         match self {
-            Self::Postgres(connection) => postgres::select(connection, query, ids, columns),
+            Self::Postgres(connection) => postgres::select(connection, zone, query, ids, columns),
             Self::MySql(connection) => mysql::select(connection, query, ids, columns),
             Self::Sqlite(connection) => sqlite::select(connection, query, ids, columns),
         }

@@ -1,6 +1,6 @@
 //! MySQL's and MariaDB's sessions and types.
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Result, ensure};
 use async_stream::try_stream;
 use sqlx::mysql::{MySqlConnectOptions, MySqlRow};
 use sqlx::{Column, ConnectOptions, Executor, MySqlConnection, Row, TypeInfo};
@@ -66,7 +66,8 @@ fn cell(row: &MySqlRow, index: usize) -> Result<Cell> {
     Ok(match kind {
         _ if kind.ends_with("INT UNSIGNED") => Cell::text(row.try_get::<u64, _>(index)?),
         _ if kind.ends_with("INT") => Cell::text(row.try_get::<i64, _>(index)?),
-        "DECIMAL" => Cell::decimal(row.try_get(index).context("cast the column to CHAR")?),
+        "DECIMAL" if bytes()?.contains(&b'.') => Cell::fraction(),
+        "DECIMAL" => Cell::whole(&row.try_get(index)?),
         "CHAR" if bytes()?.ends_with(b" ") => Cell::padded(),
         "CHAR" | "VARCHAR" | "ENUM" | "JSON" => Cell::Text(bytes()?),
         _ if kind.ends_with("TEXT") => Cell::Text(bytes()?),

@@ -4,12 +4,13 @@ use std::str::FromStr;
 
 use anyhow::{Context, Result, bail};
 use async_stream::try_stream;
+use postgres_protocol::message::frontend;
 use sqlx::postgres::{PgArguments, PgDatabaseError, PgRow, PgTypeInfo, PgTypeKind};
 use sqlx::query::Query;
-use sqlx::types::{Decimal, Uuid};
+use sqlx::types::{BigDecimal, Uuid};
 use sqlx::{Column, Connection, Executor, PgConnection, Postgres, Row, Statement, TypeInfo};
 
-use super::{Cell, Rows};
+use super::{Cell, Rows, Wire};
 use crate::text::Name;
 
 type Bound<'q> = Query<'q, Postgres, PgArguments>;
@@ -23,14 +24,31 @@ const BEGIN: &str = "
         'row_security', 'gin_fuzzy_search_limit',
         'statement_timeout', 'transaction_timeout', 'idle_in_transaction_session_timeout')";
 
+/// The time zone of other clients' sessions, unless it is UTC, which the driver asks for.
+pub async fn local_zone(url: &str) -> Result<Option<String>> {
+    let mut wire = Wire::connect(url, &[]).await?;
+    let zone = wire.query("SHOW TimeZone").await?.concat();
+    wire.send(|to| {
+        frontend::terminate(to);
+        Ok(())
+    })
+    .await?;
+    Ok(Some(String::from_utf8(zone)?).filter(|zone| !zone.ends_with("UTC") && zone != "GMT"))
+}
+
 pub fn select<'a>(
     connection: &'a mut PgConnection,
+    zone: Option<&'a str>,
     sql: &'a str,
     ids: &'a [Vec<u8>],
     columns: &'a [String],
 ) -> Rows<'a> {
     Box::pin(try_stream! {
         let mut transaction = connection.begin_with(BEGIN).await?;
+        if let Some(zone) = zone {
+            let enter = sqlx::query("SELECT set_config('TimeZone', $1, true)").bind(zone);
+            transaction.execute(enter).await?;
+        }
         // PostgreSQL does not compare text with numbers, so each id takes the type that it expects.
         let statement = transaction.prepare(sql).await.map_err(advise)?;
         let kinds = statement.parameters().and_then(|kinds| kinds.left()).unwrap_or_default();
@@ -78,7 +96,7 @@ fn bind<'q>(query: Bound<'q>, id: &'q [u8], kind: &PgTypeInfo) -> Result<Bound<'
         "INT2" => query.bind(parse::<i16>(id)?),
         "INT4" => query.bind(parse::<i32>(id)?),
         "INT8" => query.bind(parse::<i64>(id)?),
-        "NUMERIC" => query.bind(parse::<Decimal>(id)?),
+        "NUMERIC" => query.bind(parse::<BigDecimal>(id)?),
         "UUID" => query.bind(parse::<Uuid>(id)?),
         "BYTEA" => query.bind(id),
         _ if is_text(kind) => query.bind(str::from_utf8(id)?),
@@ -93,7 +111,9 @@ fn cell(row: &PgRow, index: usize) -> Result<Cell> {
         "INT2" => Cell::text(row.try_get::<i16, _>(index)?),
         "INT4" => Cell::text(row.try_get::<i32, _>(index)?),
         "INT8" => Cell::text(row.try_get::<i64, _>(index)?),
-        "NUMERIC" => Cell::decimal(row.try_get(index).context("cast the column to text")?),
+        // The driver drops the scale, which ends the header.
+        "NUMERIC" if bytes()?[6..8] != [0, 0] => Cell::fraction(),
+        "NUMERIC" => Cell::whole(&row.try_get(index).context("cast the column to text")?),
         "UUID" => Cell::text(row.try_get::<Uuid, _>(index)?),
         "BYTEA" => Cell::Binary(bytes()?),
         // A version byte comes before the text.

@@ -1,5 +1,5 @@
 //! The password and certificates that the SQL driver has taken from a URL and the environment, for
-//! a replication connection to use too. The driver shows them only in a URL of its own.
+//! other connections to use too. The driver shows them only in a URL of its own.
 
 use percent_encoding::percent_decode_str;
 use sqlx::ConnectOptions;

@@ -1,9 +1,11 @@
-//! A connection in replication mode, which the SQL driver does not offer. The crates that do need
-//! PostgreSQL 14, so this joins the driver's own sockets and TLS to `postgres-protocol`.
+//! A PostgreSQL connection for what the SQL driver does not offer: replication, and the server's own
+//! time zone. The crates that do need PostgreSQL 14, so this joins the driver's own sockets and TLS
+//! to `postgres-protocol`.
 
+use std::fmt;
 use std::ops::ControlFlow;
 
-use anyhow::{Result, anyhow, bail, ensure};
+use anyhow::{Result, bail, ensure};
 use bytes::BytesMut;
 use fallible_iterator::FallibleIterator;
 use postgres_protocol::authentication::md5_hash;
@@ -14,21 +16,16 @@ use sqlx::postgres::{PgConnectOptions, PgSslMode};
 use sqlx_core::net::tls::{self, CertificateInput, TlsConfig};
 use sqlx_core::net::{self, BufferedSocket, Socket, SocketIntoBox};
 
-use crate::exit::Exit;
-use crate::follow::origin::Unreadable;
-use crate::follow::secrets::Secrets;
+use super::Secrets;
 
 /// The start of a copy in both directions, which `postgres-protocol` does not know.
 const COPY_BOTH: u8 = b'W';
-const OBJECT_IN_USE: &[u8] = b"55006";
-/// The publication did not exist at that place in the log, and so never will.
-const UNDEFINED_OBJECT: &[u8] = b"42704";
 
 pub struct Wire(BufferedSocket<Box<dyn Socket>>);
 
 impl Wire {
     /// With the server, login and TLS that the SQL driver takes from the URL and the environment.
-    pub async fn connect(url: &str) -> Result<Self> {
+    pub async fn connect(url: &str, settings: &[(&str, &str)]) -> Result<Self> {
         let options: PgConnectOptions = url.parse()?;
         let names = ["sslrootcert", "sslcert", "sslkey"];
         let secrets = Secrets::of(&options.clone().username("u").host("h"), names);
@@ -37,10 +34,9 @@ impl Wire {
         let parameters = [
             ("user", user),
             ("database", options.get_database().unwrap_or(user)),
-            ("replication", "database"),
             ("client_encoding", "UTF8"),
         ];
-        wire.send(|to| frontend::startup_message(parameters, to))
+        wire.send(|to| frontend::startup_message([&parameters, settings].concat(), to))
             .await?;
         wire.log_in(user, secrets.password.as_bytes()).await?;
         Ok(wire)
@@ -123,7 +119,7 @@ impl Wire {
             return Ok(None);
         }
         match Message::parse(&mut frame)? {
-            Some(Message::ErrorResponse(refusal)) => Err(error(&refusal)?),
+            Some(Message::ErrorResponse(refusal)) => Err(Refusal::read(&refusal)?.into()),
             None => bail!("a message is cut short"),
             message => Ok(message),
         }
@@ -174,13 +170,29 @@ async fn open(
     Ok(tls::handshake(socket, config, SocketIntoBox).await?)
 }
 
-fn error(refusal: &ErrorResponseBody) -> Result<anyhow::Error> {
-    let field = |kind| refusal.fields().find(|field| Ok(field.type_() == kind));
-    let text = field(b'M')?.map(|it| String::from_utf8_lossy(it.value_bytes()).into_owned());
-    let text = text.unwrap_or_default();
-    Ok(match field(b'C')?.as_ref().map(|code| code.value_bytes()) {
-        Some(OBJECT_IN_USE) => Exit::Busy.error(text),
-        Some(UNDEFINED_OBJECT) => Unreadable(text).into(),
-        _ => anyhow!(text),
-    })
+/// An error from the server.
+#[derive(Debug)]
+pub struct Refusal {
+    pub code: String,
+    pub text: String,
 }
+
+impl Refusal {
+    fn read(body: &ErrorResponseBody) -> Result<Self> {
+        let field = |kind| -> Result<String> {
+            let field = body.fields().find(|field| Ok(field.type_() == kind))?;
+            let text = field.map(|it| String::from_utf8_lossy(it.value_bytes()).into_owned());
+            Ok(text.unwrap_or_default())
+        };
+        let (code, text) = (field(b'C')?, field(b'M')?);
+        Ok(Self { code, text })
+    }
+}
+
+impl fmt::Display for Refusal {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.text)
+    }
+}
+
+impl std::error::Error for Refusal {}

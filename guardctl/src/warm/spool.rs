@@ -5,10 +5,10 @@ use std::io::{self, BufReader, BufWriter, Read, Seek, Write};
 
 use anyhow::{Context, Result};
 use futures_util::TryStreamExt;
-use futures_util::stream::BoxStream;
+use futures_util::stream::LocalBoxStream;
 
 use crate::output::Output;
-use crate::source::Batch;
+use crate::source::{Batch, Rows};
 
 pub struct Spool {
     file: BufReader<File>,
@@ -16,16 +16,16 @@ pub struct Spool {
 }
 
 impl Spool {
-    pub async fn fill(mut batches: BoxStream<'_, Result<Batch>>) -> Result<Self> {
+    pub async fn fill(mut batches: LocalBoxStream<'_, Result<Rows>>) -> Result<Self> {
         let progress = Output::progress("ids", None);
         let mut file =
             BufWriter::new(tempfile::tempfile().context("cannot create a temporary file")?);
-        while let Some(batch) = batches.try_next().await? {
-            for bytes in &batch {
+        while let Some(Rows { cells, .. }) = batches.try_next().await? {
+            for bytes in &cells {
                 file.write_all(&bytes.len().to_ne_bytes())?;
                 file.write_all(bytes)?;
             }
-            progress.inc(batch.len() as u64);
+            progress.inc(cells.len() as u64);
         }
         let mut file = file.into_inner()?;
         file.rewind()?;

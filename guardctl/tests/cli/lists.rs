@@ -166,3 +166,23 @@ fn verbatim_takes_each_line_as_it_is() {
         );
     }
 }
+
+#[test]
+fn spaces_and_quotes_that_were_trimmed_may_be_part_of_the_id() {
+    let server = Server::start();
+    let ids = ["\"Heroes\"", "'tis'", " lead", "trail "];
+    for newline in ["\n", "\r\n"] {
+        let sealed = sync(&server, "", ids.join(newline).as_bytes()).exits(0);
+        assert_eq!(sealed.json()["ids"], 4);
+        for id in ids.iter().chain(&["Heroes", "tis", "lead", "trail"]) {
+            assert_eq!(verdict(&server, format!("user:{id}")), "pass", "{id}");
+        }
+        assert_eq!(verdict(&server, "user:lead "), "reject");
+    }
+}
+
+#[test]
+fn a_template_that_repeats_the_prefix_is_refused() {
+    let refused = sync(&Server::start(), "--id user:{id}", b"1\n");
+    refused.exits(2).says("give only what follows");
+}

@@ -463,11 +463,13 @@ fn a_row_that_failed_an_audit_is_not_taken_for_deleted() {
 }
 
 #[test]
-fn a_key_with_an_escape_is_not_taken_for_deleted() {
-    let server = Server::start();
-    cache(&server, 1..=9);
-    server.ok("GUARD.SETJ user:a%2Fb/page v");
-    let refused = watch(&server).run().exits(5);
-    refused.says("has a cached value").says("--id");
-    assert_eq!(server.run("GUARD.PEEK user:a%2Fb/page"), "hit v");
+fn a_key_that_is_spelt_unlike_the_ids_is_not_taken_for_deleted() {
+    for id in ["a%2Fb/page", "007", "+7", "7:reviews", "7A", "7é"] {
+        let server = Server::start();
+        cache(&server, 1..=9);
+        server.ok(format!("GUARD.SETJ user:{id} v"));
+        let refused = watch(&server).run().exits(5);
+        refused.says("has a cached value").says("--id");
+        assert_eq!(server.run(format!("GUARD.PEEK user:{id}")), "hit v");
+    }
 }

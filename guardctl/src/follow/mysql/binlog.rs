@@ -13,7 +13,7 @@ use sqlx::mysql::{MySqlConnectOptions, MySqlSslMode};
 use super::Origin;
 use super::gtids::Gtids;
 use crate::follow::origin::timely;
-use crate::follow::secrets::Secrets;
+use crate::sql::Secrets;
 
 /// In nanoseconds. Servers before 8.0.26 know only its first name.
 const HEARTBEAT: &str =

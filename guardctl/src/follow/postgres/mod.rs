@@ -7,7 +7,6 @@ mod replication;
 mod setup;
 mod snapshot;
 mod teardown;
-mod wire;
 
 use sqlx::PgConnection;
 

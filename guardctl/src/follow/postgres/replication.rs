@@ -6,13 +6,17 @@ use pg_walstream::{
 };
 use postgres_protocol::message::{backend, frontend};
 
-use super::wire::Wire;
-use crate::follow::origin::timely;
+use crate::exit::Exit;
+use crate::follow::origin::{Unreadable, timely};
+use crate::sql::{Refusal, Wire};
 
 /// A kind, two positions and a time come before each message of the log.
 const HEADER_BYTES: usize = 25;
 /// A frozen follower must let go of the slot by the time that Redis gives its name to a standby.
 const SESSION: &str = "SET bytea_output = hex; SET application_name = 'guardctl follow'; SET wal_sender_timeout = '10s'";
+const OBJECT_IN_USE: &str = "55006";
+/// The publication did not exist at that place in the log, and so never will.
+const UNDEFINED_OBJECT: &str = "42704";
 
 pub struct Replication {
     wire: Wire,
@@ -30,7 +34,7 @@ impl Replication {
     /// Also names the server and its timeline: another's positions mean other things.
     pub async fn connect(url: &str) -> Result<(Self, Vec<Vec<u8>>)> {
         let connecting = async {
-            let mut wire = Wire::connect(url).await?;
+            let mut wire = Wire::connect(url, &[("replication", "database")]).await?;
             wire.query(SESSION).await?;
             let mut identity = wire.query("IDENTIFY_SYSTEM").await?;
             identity.truncate(2);
@@ -46,14 +50,14 @@ impl Replication {
             format!("proto_version '1', publication_names '{name}'"),
         );
         let start = format!("START_REPLICATION SLOT {name} LOGICAL {from} ({options})");
-        timely(self.wire.query(&start)).await?;
+        timely(self.wire.query(&start)).await.map_err(classify)?;
         Ok(self)
     }
 
     /// Dropping the future loses nothing.
     pub async fn receive(&mut self) -> Result<Message> {
         let data = loop {
-            match self.wire.receive().await? {
+            match self.wire.receive().await.map_err(classify)? {
                 Some(backend::Message::CopyData(body)) => break body.into_bytes(),
                 Some(
                     backend::Message::NoticeResponse(_) | backend::Message::ParameterStatus(_),
@@ -85,5 +89,13 @@ impl Replication {
             Ok(())
         }))
         .await
+    }
+}
+
+fn classify(error: anyhow::Error) -> anyhow::Error {
+    match error.downcast_ref() {
+        Some(Refusal { code, text }) if code == OBJECT_IN_USE => Exit::Busy.error(text.clone()),
+        Some(Refusal { code, text }) if code == UNDEFINED_OBJECT => Unreadable(text.clone()).into(),
+        _ => error,
     }
 }
