@@ -419,7 +419,11 @@ fn rows_that_row_level_security_hides_are_not_taken_for_absent() {
 #[ignore = "needs PostgreSQL: run make test-clients"]
 fn a_top_up_finds_rows_stamped_in_utc_or_in_local_time() {
     let mut database = postgres();
-    for zone in ["America/New_York", "Asia/Tokyo"] {
+    for (default, options, zone) in [
+        ("America/New_York", "", "America/New_York"),
+        ("Asia/Tokyo", "", "Asia/Tokyo"),
+        ("UTC", "?options[TimeZone]=America/Lima", "America/Lima"),
+    ] {
         let server = Server::start();
         database.run(
             "DROP TABLE IF EXISTS ctl_zoned; CREATE TABLE ctl_zoned (id int, created_at timestamp)",
@@ -427,10 +431,10 @@ fn a_top_up_finds_rows_stamped_in_utc_or_in_local_time() {
         let url = postgres_role_with(
             &mut database,
             "ctl_zoned",
-            &[&format!("TimeZone = '{zone}'")],
+            &[&format!("TimeZone = '{default}'")],
         );
         let recent = "SELECT id FROM ctl_zoned WHERE created_at > now() - interval '5 minutes'";
-        let running = (sync(&server, &database, "SELECT 0").opt("--database", &url))
+        let running = (sync(&server, &database, "SELECT 0").opt("--database", url + options))
             .opt("--top-up", recent)
             .arg("--watch")
             .opt("--every", "50ms")

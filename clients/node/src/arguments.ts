@@ -1,5 +1,6 @@
 /** No default and no rest, so that `length` counts them all. */
 const PLAIN_PARAMETERS = /^([\w$\s]*\([\w$\s,:{}[\]]*\)|[\w$\s]+=>)/;
+const THREE_PARAMETERS = /^[\w$\s]*\(([^,()]*,){2}\s*[^\s)]/;
 
 const isFromMap = ([item, index, list, ...rest]: unknown[]) =>
   typeof index === "number" && Array.isArray(list) && index in list && Object.is(list[index], item) && !rest.length;
@@ -14,7 +15,7 @@ export function withoutStrays<Args extends unknown[]>(name: string, loader: (...
   const { length } = loader;
   return (args: Args): Args => {
     if (args.length <= length) return args;
-    if (isFromMap(args)) {
+    if (isFromMap(args) && !THREE_PARAMETERS.test(source)) {
       if (isLengthExact && length === 1) return [args[0]] as Args;
     } else if (!isLengthExact || args.slice(length).every((arg) => arg === undefined)) {
       return args;

@@ -259,6 +259,8 @@ test("a loader that can see more arguments than its length keeps them, and refus
     for (const page of [2, 3]) assert.deepEqual(await posts(7, page), [7, page]);
     for (const call of [posts, posts.invalidate]) await assert.rejects([7].map(call)[0], /its loader does not name/);
   }
+  const list = guard.cached("list", (category, page = 0, chosen = []) => [category, page, chosen]);
+  assert.deepEqual(await list("shoes", 0, ["shoes"]), ["shoes", 0, ["shoes"]]);
 });
 
 test("guardctl spells keys as cached does", async (t) => {

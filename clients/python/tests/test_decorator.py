@@ -12,7 +12,7 @@ from datetime import date, datetime, timedelta
 from decimal import Decimal
 from numbers import Number
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Literal, NewType
 from uuid import UUID
 
 import pytest
@@ -69,12 +69,18 @@ class Level(enum.IntEnum):
     HIGH = 7
 
 
+UserId = NewType("UserId", int)
+
+
 @pytest.mark.parametrize(
     ("annotation", "argument", "stored"),
     [
-        *[(it, Color.RED, "red") for it in (str, Color, Color | None, "shop.Color")],
+        *[
+            (it, Color.RED, "red")
+            for it in (str, Color, Color | None, "shop.Color", Literal["red"])
+        ],
         *[(it, Level.HIGH, 7) for it in (int, Level)],
-        *[(it, Decimal(7), 7) for it in (int, Decimal, Decimal | None)],
+        *[(it, Decimal(7), 7) for it in (int, Decimal, Decimal | None, UserId, "UserId")],
         (int, Decimal("1E+4"), 10_000),
     ],
 )
@@ -85,13 +91,13 @@ def test_an_enum_or_a_decimal_has_the_key_of_what_the_database_holds(annotation,
     assert plan.key(argument) == plan.key(stored) == f"plan:{stored}"
 
 
-def test_an_enum_or_a_decimal_without_an_annotation_invalidates_its_plain_value(server, guard):
+def test_an_enum_or_a_decimal_without_an_annotation_is_invalidated_with_its_value(server, guard):
     echo = guard.cached("echo:{it}")(lambda it: it)
-    for argument, stored in (Color.RED, "red"), (Decimal(7), 7):
+    for argument, stored in (Color.RED, "red"), (Decimal(7), 7), ("8", Decimal(8)):
         echo(stored)
         echo.invalidate(argument)
         echo(stored)
-    assert server.count("loads") == 4
+    assert server.count("loads") == 6
 
 
 def test_an_id_without_an_annotation_is_invalidated_in_whichever_type_it_was_read(server, guard):

@@ -83,7 +83,7 @@ impl Problem {
     pub fn no_spelling(table: &Table, column: &str, kind: &str) -> Self {
         Self::in_rules(format!(
             "{table}.{column} is of type {kind}, which has no one spelling in a key: use an \
-             integer, text, enum or UUID column, or tag the entries by one"
+             integer, numeric(n), text, enum or UUID column, or tag the entries by one"
         ))
     }
 

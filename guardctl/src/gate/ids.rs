@@ -39,7 +39,8 @@ impl<'a> Ids<'a> {
             "only --query gives several columns"
         );
         let start = templates[0].prefix().as_bytes();
-        let has_prefix = !start.is_empty() && start.starts_with(&prefix.0);
+        let has_prefix =
+            start.len() > 1 && (start.starts_with(&prefix.0) || prefix.0.ends_with(start));
         ensure!(
             source.verbatim || !has_prefix,
             "give only what follows \"{prefix}\", or --verbatim if keys have it twice"

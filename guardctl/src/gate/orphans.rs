@@ -72,16 +72,22 @@ impl Orphans {
 
 /// The kinds of character that ids are made of, a bit for each.
 #[derive(Default)]
-pub struct Look(u128);
+pub struct Look {
+    some_have: u128,
+    some_lack: u128,
+}
 
 impl Look {
     pub fn learn(&mut self, ids: &[Vec<u8>]) {
-        self.0 = ids.iter().fold(self.0, |kinds, id| kinds | Self::kinds(id));
+        for kinds in ids.iter().map(|id| Self::kinds(id)) {
+            self.some_have |= kinds;
+            self.some_lack |= !kinds;
+        }
     }
 
-    /// An escape never does, since the source may have the same id with other parts.
     fn fits(&self, id: &[u8]) -> bool {
-        Self::kinds(id) & !self.0 == 0 && !id.iter().any(|byte| br"%\".contains(byte))
+        let kinds = Self::kinds(id);
+        kinds & !self.some_have == 0 && !kinds & !self.some_lack == 0
     }
 
     fn kinds(id: &[u8]) -> u128 {

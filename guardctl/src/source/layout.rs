@@ -81,7 +81,7 @@ impl Layout {
         }
         ensure!(
             self.width.is_some(),
-            "it has {found} columns: choose one with --column"
+            "it has {found} columns: choose one with --column, or pass --verbatim if it is one id"
         );
         bail!(
             "it has {found} columns, but the first row has {width}: is the list cut short, or a delimiter not quoted?"

@@ -5,7 +5,9 @@ use std::str::FromStr;
 use anyhow::{Context, Result, bail};
 use async_stream::try_stream;
 use postgres_protocol::message::frontend;
-use sqlx::postgres::{PgArguments, PgDatabaseError, PgRow, PgTypeInfo, PgTypeKind};
+use sqlx::postgres::{
+    PgArguments, PgConnectOptions, PgDatabaseError, PgRow, PgTypeInfo, PgTypeKind,
+};
 use sqlx::query::Query;
 use sqlx::types::{BigDecimal, Uuid};
 use sqlx::{Column, Connection, Executor, PgConnection, Postgres, Row, Statement, TypeInfo};
@@ -26,7 +28,17 @@ const BEGIN: &str = "
 
 /// The time zone of other clients' sessions, unless it is UTC, which the driver asks for.
 pub async fn local_zone(url: &str) -> Result<Option<String>> {
-    let mut wire = Wire::connect(url, &[]).await?;
+    let (parsed, wanted) = (PgConnectOptions::from_str(url)?, std::env::var("PGTZ").ok());
+    let settings = [
+        ("options", parsed.get_options()),
+        ("TimeZone", wanted.as_deref()),
+    ];
+    let settings = Vec::from_iter(
+        settings
+            .into_iter()
+            .filter_map(|(name, value)| Some((name, value?))),
+    );
+    let mut wire = Wire::connect(url, &settings).await?;
     let zone = wire.query("SHOW TimeZone").await?.concat();
     wire.send(|to| {
         frontend::terminate(to);

@@ -183,6 +183,9 @@ fn spaces_and_quotes_that_were_trimmed_may_be_part_of_the_id() {
 
 #[test]
 fn a_template_that_repeats_the_prefix_is_refused() {
-    let refused = sync(&Server::start(), "--id user:{id}", b"1\n");
-    refused.exits(2).says("give only what follows");
+    let server = Server::start();
+    for id in ["app:user:{id}", "user:{id}"] {
+        let sync = ctl(&server, "gate sync app:user: --command true").opt("--id", id);
+        sync.run().exits(2).says("give only what follows");
+    }
 }

@@ -473,3 +473,14 @@ fn a_key_that_is_spelt_unlike_the_ids_is_not_taken_for_deleted() {
         assert_eq!(server.run(format!("GUARD.PEEK user:{id}")), "hit v");
     }
 }
+
+#[test]
+fn the_ids_of_the_source_show_what_a_deleted_one_looks_like() {
+    let server = Server::start();
+    let watch = || ctl(&server, WATCH).opt("--command", "seq -f 'urn:isbn-%g' 9");
+    server.ok("GUARD.SETJ user:urn%3Aisbn9 v");
+    watch().run().exits(5).says("has a cached value");
+    server.run("RENAME user:urn%3Aisbn9 user:urn%3Aisbn-10");
+    let _running = started(watch());
+    assert_eq!(server.run("EXISTS user:urn%3Aisbn-10").int(), 0);
+}

@@ -11,7 +11,7 @@ from datetime import date
 from decimal import Decimal
 from enum import Enum
 from numbers import Integral, Number
-from typing import Any
+from typing import Any, NewType
 from uuid import UUID
 
 from ._codec import spell
@@ -40,19 +40,21 @@ class _Field:
             return self._get(value)
         if type(value) is self._declared:
             return value
-        is_an_id = self._annotated in ("int", "str", type(value).__name__)
+        is_an_id = self._annotated in ("int", "str", "Literal", type(value).__name__)
         return _as_stored(value) if is_an_id else value
 
     def retyped(self, value: Any) -> list[Any]:
         """An id is a string in a URL, and an int or a UUID in a row."""
         if self._declared:
             return [value]
-        if type(value) is int or isinstance(value, UUID):
+        if type(value) is int:
+            return [value, str(value), Decimal(value)]
+        if isinstance(value, UUID):
             return [value, str(value)]
         if (stored := _as_stored(value)) is not value:
             return [value, *self.retyped(stored)]
         if type(value) is str and len(value) <= _MAX_FIELD and _LIKE_AN_ID.fullmatch(value):
-            return [value, UUID(value) if "-" in value[1:] else int(value)]
+            return [value, *self.retyped(UUID(value) if "-" in value[1:] else int(value))]
         return [value]
 
     def render(self, value: Any) -> str:
@@ -100,12 +102,19 @@ def _as_stored(value: Any) -> Any:
     return int(value) if isinstance(value, Integral) and not isinstance(value, bool) else value
 
 
-def _only_type(annotation: object) -> str:
+def _only_type(annotation: object, scope: dict[str, Any]) -> str:
     """The name of the one type that an annotation allows besides None, or else nothing."""
     text = re.sub(r"^(?:\w+\.)?Annotated\[([^,]+),.*", r"\1", str(annotation), flags=re.DOTALL)
+    if re.fullmatch(r"(\w+\.)?Literal\[[^]]*]( \| None)?", text):
+        return "Literal"
     names = set(re.findall(r"\w+", re.sub(r"(\w+|<locals>)\.|<(class|enum|flag) ", "", text)))
     names -= {"Optional", "None"}
-    return names.pop() if len(names) == 1 else ""
+    name = names.pop() if len(names) == 1 else ""
+    # The annotation may be a string, so a NewType is found by its name.
+    base = named = scope.get(name)
+    while isinstance(base, NewType):
+        base = base.__supertype__
+    return name if base is named else _only_type(base, {})
 
 
 class Template:
@@ -143,8 +152,9 @@ class Template:
         if both := self._ignored.intersection(names):
             raise ValueError(f"ignore names {min(both)!r}, which is part of the key")
         self._head = literals[0]
+        scope = getattr(inspect.unwrap(function), "__globals__", {})
         self._fields = [
-            _Field(path, after, _only_type(signature.parameters[name].annotation))
+            _Field(path, after, _only_type(signature.parameters[name].annotation, scope))
             for path, name, after in zip(paths, names, literals[1:], strict=True)
         ]
 
@@ -174,7 +184,7 @@ class Template:
         for field in self._fields:
             forms = field.retyped(field.value(arguments))
             has_room = sum(len(choice) > 1 for choice in choices) < _MAX_RETYPED
-            choices.append([field.render(form) for form in (forms if has_room else forms[:1])])
+            choices.append([*dict.fromkeys(map(field.render, forms if has_room else forms[:1]))])
         return [self._head + "".join(parts) for parts in itertools.product(*choices)]
 
     def _complete(self, bound: inspect.BoundArguments) -> dict[str, Any]:
