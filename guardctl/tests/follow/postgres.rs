@@ -248,3 +248,18 @@ fn a_publication_that_was_gone_for_a_while_does_not_stop_it_for_good() {
     assert!(!scene.has("user:1"));
     scene.invalidates("INSERT INTO users (id) VALUES (2)", "user:2", "user:3");
 }
+
+#[test]
+#[ignore = "needs scripts/with-databases"]
+fn setup_gets_past_a_long_autovacuum() {
+    let slow = "autovacuum_vacuum_cost_delay = 100, autovacuum_vacuum_cost_limit = 1";
+    let mut scene = Scene::alone(Postgres, &format!("{USERS} WITH ({slow})"));
+    scene.restart_database("-c autovacuum_naptime=1");
+    scene.run("INSERT INTO users (id) SELECT generate_series(1, 100000)");
+    wait_until("the vacuum to begin", || {
+        scene.run("SELECT 1 FROM pg_stat_progress_vacuum WHERE relid = 'users'::regclass") == 1
+    });
+    let _follower = scene.follow(BY_EMAIL);
+    scene.invalidates("INSERT INTO users VALUES (0, 'a')", "login:a", "login:b");
+    scene.run("ALTER TABLE users SET (autovacuum_enabled = off)");
+}

@@ -16,8 +16,9 @@ const LIMIT_SLOTS: [&str; 2] = [
     "ALTER SYSTEM SET max_slot_wal_keep_size = '10GB'",
     "SELECT pg_reload_conf()",
 ];
-/// Queries of a table queue behind whoever waits to lock it.
-const BE_BRIEF: &str = "SET LOCAL lock_timeout = '1s'";
+/// Queries of a table queue behind whoever waits to lock it. But autovacuum gives way only to one
+/// who has waited for `deadlock_timeout`, which is 1 s by default.
+const BE_BRIEF: &str = "SET LOCAL lock_timeout = '2s'";
 
 const SERVER: &str = "SELECT json_build_object(
     'version', current_setting('server_version_num')::int,
