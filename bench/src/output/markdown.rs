@@ -3,6 +3,7 @@
 //! `NAME` is `machine`; `headlines`, and then the sections to take them from; or a section, for
 //! its charts and tables. Words after a section pick the tables whose heading starts with them.
 
+use std::cmp::Reverse;
 use std::collections::BTreeMap;
 use std::io;
 
@@ -92,11 +93,13 @@ fn machines(reports: &[Report]) -> String {
             .or_default()
             .push(report.section.as_str());
     }
-    let line = |(machine, names): (&&String, &Vec<&str>)| match sections.len() {
-        1 => format!("{machine}.\n"),
-        _ => format!("- {machine}: {}.\n", names.join(", ")),
+    let mut sections = Vec::from_iter(sections);
+    sections.sort_by_key(|(_, names)| Reverse(names.len()));
+    let line = |(rank, (machine, names)): (usize, &(&String, Vec<&str>))| match rank {
+        0 => format!("{machine}.\n"),
+        _ => format!("For `{}`: {machine}.\n", names.join("`, `")),
     };
-    sections.iter().map(line).collect()
+    sections.iter().enumerate().map(line).collect()
 }
 
 fn table(table: &Table) -> String {
