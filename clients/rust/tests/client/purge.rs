@@ -191,7 +191,7 @@ async fn a_purge_goes_twice_to_every_primary_of_a_cluster() {
                 stats.contains(&format!("guard.purge|{kind}:calls=2,")),
                 "{stats}"
             );
-            assert_eq!(node.run("DBSIZE"), "0");
+            wait_until("the sweep to end", || node.run("DBSIZE") == "0");
         }
     };
     Origin::new(1).batch(&client, &keys(30)).await;
