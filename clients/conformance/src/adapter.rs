@@ -15,6 +15,9 @@ use std::time::Instant;
 use rustix::process::{Pid, Signal, kill_process_group};
 use serde_json::{Value, json};
 
+use crate::threads::all_stand_still;
+use crate::time::until;
+
 const TRANSCRIPT_LINES: usize = 20;
 
 /// Takes a request's reply, and the announcements of its loaders.
@@ -102,6 +105,8 @@ impl Adapter {
     pub fn freeze(&self, meanwhile: impl FnOnce()) {
         let group = Pid::from_child(&self.process.lock().unwrap());
         kill_process_group(group, Signal::STOP).expect("stop the adapter");
+        // The other threads run on until the one that takes the signal is given a core.
+        until("the adapter to stop", || all_stand_still(group));
         meanwhile();
         kill_process_group(group, Signal::CONT).expect("resume the adapter");
     }

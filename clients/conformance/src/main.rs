@@ -7,6 +7,7 @@ mod runner;
 mod scenarios;
 mod servers;
 mod stage;
+mod threads;
 mod time;
 
 use std::process::ExitCode;

@@ -220,7 +220,7 @@ fn a_pause_of_the_application_is_no_outage(stage: &mut Stage) {
     stage.servers.run("CLIENT PAUSE 60000 WRITE");
     let reads = client.get_each(&keys, &origin);
     until("a read to reach the server", || {
-        stage.servers.total("blocked_clients") > 0
+        (["guard.get", "guard.mget"].iter()).any(|read| !stage.servers.blocked_in(read).is_empty())
     });
     process.freeze(|| {
         stage.servers.run("CLIENT UNPAUSE");
