@@ -19,6 +19,7 @@ scenarios! {
     a_failed_clearing_is_reported_hides_the_old_values_and_is_retried on STANDALONE_AND_CLUSTER;
     a_purge_is_sent_again_once_every_node_has_it on CLUSTER;
     a_purge_finds_entries_while_their_slot_moves on CLUSTER;
+    clearing_finds_entries_while_their_slot_moves on CLUSTER;
 }
 
 /// An origin at version 1 where all these keys have the tag `t`.
@@ -198,17 +199,25 @@ fn a_purge_is_sent_again_once_every_node_has_it(stage: &mut Stage) {
     }
 }
 
-fn a_purge_finds_entries_while_their_slot_moves(stage: &mut Stage) {
+/// Once for each Cluster: the slot's old node passes the purge on to its new one a moment later,
+/// which could take the entries of a second round.
+#[track_caller]
+fn expect_purge_on_both_sides_of_a_move(stage: &Stage, purge: fn(&Client) -> Call) {
     let (client, keys) = (stage.open(), ["{t}old", "{t}new"]);
-    for purge in PURGES {
-        client.invalidate(&keys).succeeds();
-        let origin = all_tagged(&keys);
-        stage.cache(&client, &keys[..1], &origin);
-        let (slot, to) = slot_to_move(stage);
-        stage.servers.cluster().begin_move(slot, to);
-        all_give(&client.get_each(&keys, &origin), 1);
-        purge(&client).succeeds();
-        stage.servers.cluster().finish_move(slot, to);
-        all_give(&client.get_each(&keys, &Origin::at(2)), 2);
-    }
+    let origin = all_tagged(&keys);
+    stage.cache(&client, &keys[..1], &origin);
+    let (slot, to) = slot_to_move(stage);
+    stage.servers.cluster().begin_move(slot, to);
+    all_give(&client.get_each(&keys, &origin), 1);
+    purge(&client).succeeds();
+    stage.servers.cluster().finish_move(slot, to);
+    all_give(&client.get_each(&keys, &Origin::at(2)), 2);
+}
+
+fn a_purge_finds_entries_while_their_slot_moves(stage: &mut Stage) {
+    expect_purge_on_both_sides_of_a_move(stage, |client| client.purge(&["t"]));
+}
+
+fn clearing_finds_entries_while_their_slot_moves(stage: &mut Stage) {
+    expect_purge_on_both_sides_of_a_move(stage, Client::clear);
 }
