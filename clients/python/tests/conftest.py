@@ -24,10 +24,14 @@ def never():
     raise AssertionError("this should have been a hit")
 
 
+def free_port():
+    with socket.create_server(("127.0.0.1", 0)) as free:
+        return free.getsockname()[1]
+
+
 class Server:
     def __init__(self, directory, *arguments):
-        with socket.create_server(("127.0.0.1", 0)) as free:
-            self.port = free.getsockname()[1]
+        self.port = free_port()
         self.path = str(directory / "s")
         command = [os.environ["GUARD_SERVER"], "--bind", "127.0.0.1", "--port", str(self.port)]
         command += ["--save", "", "--unixsocket", self.path, *arguments]

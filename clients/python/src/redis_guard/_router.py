@@ -163,7 +163,8 @@ class Router:
     def tick(self) -> None:
         if self._sentinels or not all(self._owners):
             self.chore(self.locate)
-        for node in list(self.nodes.values()):
+        # Until the slots are known, a seed would redirect its check, and so seem to have been down.
+        for node in list(self.nodes.values()) if self.primaries else ():
             self.chore(self._check, node)
 
     def chore(self, work: Callable[..., Job], *args: Hashable) -> None:
