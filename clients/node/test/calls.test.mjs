@@ -121,12 +121,13 @@ test("many calls add one listener to the signal that they share", async (t) => {
   assert.equal(getEventListeners(signal, "abort").length, 1);
 });
 
+// On node-redis, since ioredis keeps its replies that long by itself.
 test("the values of past hits do not wait for a full collection", async (t) => {
   const server = await startServer(t);
   const program = `
     import { Guard } from "redis-guard";
-    import { Redis } from "ioredis";
-    const client = new Redis({ path: "${server.path}" });
+    import { connect } from "./test/clients.mjs";
+    const { client, close } = await connect("redis", { topology: "standalone", nodes: [{ path: "${server.path}" }] });
     const [guard, { signal }] = [new Guard(client, { timeout: "30s" }), new AbortController()];
     const read = () => guard.getOrLoad("k", () => "v".repeat(10_000), { signal });
     await read();
@@ -138,8 +139,10 @@ test("the values of past hits do not wait for a full collection", async (t) => {
       gc({ type: "minor" });
     }
     console.log(process.memoryUsage().heapUsed - before);
-    client.disconnect();`;
-  const flags = ["--expose-gc", "--min-semi-space-size=16", "--input-type=module"];
+    close();`;
+  // Neither the optimizer nor a collection of V8's own choosing may decide the outcome.
+  const heap = ["--min-semi-space-size=16", "--initial-old-space-size=256"];
+  const flags = ["--expose-gc", "--no-opt", ...heap, "--input-type=module"];
   const { stdout } = await promisify(execFile)(process.execPath, [...flags, "-e", program], { timeout: 60_000 });
   assert.ok(parseInt(stdout) < 10e6, `of 30 MB, ${parseInt(stdout)} bytes were kept`);
 });
