@@ -44,6 +44,8 @@ export class Invalidations {
       try {
         if (refusing.has(primary)) throw refusing.get(primary);
         await this.servers.send(["guard.del", key]);
+        // If the driver has only now found the primary, meet it first, or it would pass for a successor.
+        if (!primary.name) this.servers.of(key);
         this.#recent[0].addKey(key);
       } catch (error) {
         if (!refusing.has(primary)) errors.push(error);

@@ -15,11 +15,11 @@ export async function until(holds) {
   }
 }
 
-export async function startServer(t, { module = process.env.GUARD_MODULE } = {}) {
+export async function startServer(t, { module = process.env.GUARD_MODULE, settings = [] } = {}) {
   const directory = mkdtempSync(join(tmpdir(), "guard-node-"));
   const path = join(directory, "socket");
   const config = ["--port", "0", "--unixsocket", path, "--dir", directory, ...(module ? ["--loadmodule", module] : [])];
-  const server = spawn(process.env.GUARD_SERVER, config, { stdio: "ignore" });
+  const server = spawn(process.env.GUARD_SERVER, [...config, ...settings], { stdio: "ignore" });
   const exited = once(server, "exit");
   const admin = new Redis({ path, retryStrategy: () => 10, maxRetriesPerRequest: 3000 }).on("error", () => {});
   const kill = () => (server.kill("SIGKILL"), exited);
