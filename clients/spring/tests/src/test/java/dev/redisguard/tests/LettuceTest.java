@@ -19,6 +19,9 @@ import java.util.concurrent.ConcurrentHashMap;
 import java.util.concurrent.TimeUnit;
 import org.junit.jupiter.api.Tag;
 import org.junit.jupiter.api.Test;
+import org.junit.jupiter.api.extension.ExtendWith;
+import org.springframework.boot.test.system.CapturedOutput;
+import org.springframework.boot.test.system.OutputCaptureExtension;
 import org.springframework.context.annotation.Bean;
 import org.springframework.context.annotation.Configuration;
 import org.springframework.data.redis.connection.RedisStandaloneConfiguration;
@@ -87,6 +90,22 @@ class LettuceTest {
             app.catalog.find(id, () -> "cached");
             app.bean(Loops.class).blockFor(Duration.ofSeconds(3));
             assertThat(app.catalog.find(id, noLoad())).isEqualTo("cached");
+        }
+    }
+
+    /** The blocked loops close the starter's connections after the application's own threads have gone. */
+    @Test
+    @ExtendWith(OutputCaptureExtension.class)
+    void closingRaisesNoAlarm(CapturedOutput output) {
+        try (Server server = Server.withGuard()) {
+            Loops loops;
+            try (App app = App.on(server, List.of(Loops.class))) {
+                app.catalog.find(id, () -> "cached");
+                loops = app.bean(Loops.class);
+                loops.blockFor(Duration.ofSeconds(1));
+            }
+            until(() -> loops.loops.stream().allMatch(EventLoop::isTerminated));
+            assertThat(output).doesNotContain("Event loop shut down?", server.address() + " is down");
         }
     }
 

@@ -92,6 +92,9 @@ final class Discovery {
     }
 
     void close() {
+        nodes.values().forEach(Node::retire);
+        // In this order, or Lettuce warns of each connection that it is asked to close twice.
+        driver.close();
         nodes.values().forEach(Node::disconnect);
     }
 

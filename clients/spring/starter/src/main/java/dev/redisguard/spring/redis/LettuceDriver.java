@@ -13,6 +13,9 @@ import io.netty.bootstrap.Bootstrap;
 import io.netty.channel.Channel;
 import io.netty.handler.flush.FlushConsolidationHandler;
 import io.netty.util.AttributeKey;
+import io.netty.util.concurrent.DefaultEventExecutor;
+import io.netty.util.concurrent.DefaultThreadFactory;
+import io.netty.util.concurrent.EventExecutor;
 import java.util.List;
 import java.util.Map;
 import java.util.concurrent.CompletableFuture;
@@ -42,6 +45,9 @@ final class LettuceDriver implements Driver {
 
     /** A command from a callback on one of the application's event loops must not wait for that same loop. */
     private final EventLoopGroupProvider eventLoops = new DefaultEventLoopGroupProvider(2);
+
+    /** Lettuce needs it to finish closing, when the application's own may already have stopped. */
+    private final EventExecutor tasks = new DefaultEventExecutor(new DefaultThreadFactory("guard-lettuce", true));
 
     private final RedisClient client;
 
@@ -99,7 +105,8 @@ final class LettuceDriver implements Driver {
     @Override
     public void close() {
         // This ends our event loops too. The quiet time lets a connection that is still opening or closing finish.
-        client.shutdownAsync(100, 2000, TimeUnit.MILLISECONDS);
+        client.shutdownAsync(100, 2000, TimeUnit.MILLISECONDS)
+                .whenComplete((done, failure) -> tasks.shutdownGracefully(100, 2000, TimeUnit.MILLISECONDS));
     }
 
     private StatefulRedisConnection<byte[], byte[]> connect(RedisURI uri, Silence silence) {
@@ -111,10 +118,15 @@ final class LettuceDriver implements Driver {
         }
     }
 
-    /** The application's resources, but for its event loops. Nothing in them is ours to shut down. */
+    /** The application's resources, but for its event loops and executor. Nothing in them is ours to shut down. */
     private ClientResources sharing(ClientResources own) {
-        Map<String, Object> ours =
-                Map.of("eventLoopGroupProvider", eventLoops, "nettyCustomizer", new Channels(own.nettyCustomizer()));
+        Map<String, Object> ours = Map.of(
+                "eventLoopGroupProvider",
+                eventLoops,
+                "eventExecutorGroup",
+                tasks,
+                "nettyCustomizer",
+                new Channels(own.nettyCustomizer()));
         ProxyFactory resources = new ProxyFactory(ClientResources.class, (MethodInterceptor)
                 call -> ours.containsKey(call.getMethod().getName())
                         ? ours.get(call.getMethod().getName())

@@ -24,6 +24,7 @@ public final class Node {
     private volatile RedisDownException lastFailure;
     private volatile Link shared;
     private volatile Link asking;
+    private volatile boolean isRetired;
 
     Node(Address address, Supplier<Link.Duplex> opener, int poolSize, Duration timeout) {
         this.address = address;
@@ -77,6 +78,11 @@ public final class Node {
 
     Address address() {
         return address;
+    }
+
+    /** The application is closing, so a failure from now on says nothing of the server. */
+    void retire() {
+        isRetired = true;
     }
 
     List<Object> send(List<Command> commands) {
@@ -134,7 +140,7 @@ public final class Node {
     /** The name of a primary that has stepped down may by now stand for its successor, so the links go too. */
     private RedisDownException failed(RedisDownException failure) {
         lastFailure = failure;
-        if (failures.incrementAndGet() == 2) {
+        if (failures.incrementAndGet() == 2 && !isRetired) {
             LOG.warn("Redis at " + address + " is down: " + NestedExceptionUtils.getMostSpecificCause(failure));
             disconnect();
         }

@@ -170,8 +170,6 @@ public final class Redis implements AutoCloseable {
     @Override
     public void close() {
         closed = true;
-        // In this order, or Lettuce warns of each connection that it is asked to close twice.
-        driver.close();
         discovery.close();
     }
 
