@@ -24,9 +24,7 @@ async function clusterOfOne(t) {
   const server = await startServer(t, { settings: settings.split(" ") });
   await server.admin.call("cluster", "addslotsrange", 0, 16383);
   await until(async () => (await server.admin.cluster("info")).includes("cluster_state:ok"));
-  const calls = async (command) =>
-    Number(new RegExp(`cmdstat_${command}:calls=(\\d+)`, "i").exec(await server.admin.info("commandstats"))?.[1] ?? 0);
-  return { port, calls };
+  return { ...server, port };
 }
 
 const stillConnecting = {
@@ -49,7 +47,7 @@ for (const [driver, open] of Object.entries(stillConnecting)) {
     t.after(close);
     const guard = new Guard(client, { timeout: "30s" });
     await Promise.all([guard.invalidate("a"), guard.invalidate("b")]);
-    await until(async () => (await server.calls("guard.listen")) >= 3);
-    assert.equal(await server.calls("guard.del"), 2);
+    await until(async () => (await server.count("cmdstat_guard.listen:calls").catch(() => 0)) >= 3);
+    assert.equal(await server.count("cmdstat_guard.del:calls"), 2);
   });
 }

@@ -30,7 +30,7 @@ export async function startServer(t, { module = process.env.GUARD_MODULE, settin
   });
   await admin.ping();
 
-  const count = async (field) => Number(new RegExp(`${field}:(\\d+)`).exec(await admin.info("everything"))[1]);
+  const count = async (field) => Number(new RegExp(`${field}[:=](\\d+)`).exec(await admin.info("everything"))[1]);
   /** A Guard on a client of its own. `errors` has what it reported. */
   const open = async ({ driver = "ioredis", keyPrefix, ...options } = {}) => {
     const { client, close } = await connect(driver, { topology: "standalone", nodes: [{ path }], keyPrefix });
