@@ -17,6 +17,7 @@ scenarios! {
     clearing_needs_access_to_the_prefix_alone on STANDALONE;
     a_failed_purge_is_reported_and_retried on STANDALONE_AND_CLUSTER;
     a_failed_clearing_is_reported_hides_the_old_values_and_is_retried on STANDALONE_AND_CLUSTER;
+    a_purge_is_repeated_after_a_pending_key on STANDALONE_AND_CLUSTER;
     a_purge_is_sent_again_once_every_node_has_it on CLUSTER;
     a_purge_finds_entries_while_their_slot_moves on CLUSTER;
     clearing_finds_entries_while_their_slot_moves on CLUSTER;
@@ -171,6 +172,27 @@ fn a_failed_clearing_is_reported_hides_the_old_values_and_is_retried(stage: &mut
         client.clear().fails();
         all_give(&client.get_each(keys, &Origin::at(2)), 2);
     });
+}
+
+/// Until the key is deleted, another process may rebuild a page from its old row.
+fn a_purge_is_repeated_after_a_pending_key(stage: &mut Stage) {
+    let (writer, reader) = (stage.open(), stage.open());
+    // The writer's retry may come before the page, and then that round shows nothing.
+    for row in keys(5) {
+        let page = format!("page-of-{row}");
+        stage.cache(&reader, &[&row], &Origin::at(1));
+        stage.servers.refuse_writes(true);
+        writer.invalidate(&[&row]).fails();
+        stage.servers.refuse_writes(false);
+        writer.purge(&["t"]).outcome();
+        reader.get(&page, &all_tagged(&[&page])).outcome();
+        until("the page or the retry", || {
+            stage.peek(&page) == "hit" || stage.peek(&row) == "miss"
+        });
+        if stage.peek(&row) == "hit" {
+            return stage.wait_for_entry(&page, "miss");
+        }
+    }
 }
 
 /// A page on one node may meanwhile have been built from an old list on another.

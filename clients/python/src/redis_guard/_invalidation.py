@@ -79,6 +79,9 @@ class Backlog:
             self._forget_old()
             # Noted first, since the primary may be replaced before it replies.
             self._recent[1].add(Writes(writes.keys, writes.purges), _REMEMBERED, self._root)
+            # Entries may be rebuilt from a pending key, so a purge must follow that again.
+            if self.pending.keys and writes.purges:
+                self.pending.add(Writes(purges=writes.purges), self._bound, self._root)
         try:
             errors = await _send(router, writes)
         finally:
@@ -120,6 +123,7 @@ class Backlog:
 async def _send(router: Router, writes: Writes) -> list[Exception]:
     """Takes out of `writes` what is acknowledged, or refused for good."""
     errors = []
+    owed = len(writes.keys)
     deleted = await router.run_grouped(
         writes.keys, _KEYS_PER_COMMAND, lambda keys: (b"GUARD.DEL", *keys)
     )
@@ -131,11 +135,17 @@ async def _send(router: Router, writes: Writes) -> list[Exception]:
                 del writes.keys[key]
     if not writes.purges:
         return errors
+    if len(writes.keys) < owed:
+        # A purge that went ahead of these keys has missed what was rebuilt from them.
+        for done in writes.purges.values():
+            done.clear()
 
     await (router.locate() if router.is_cluster else router.ready())
     primaries = router.primaries
     everywhere = {node.link.address for node in primaries}
     errors += await _purge(router, primaries, writes.purges)
+    if writes.keys:
+        return errors
     complete = {purge: done for purge, done in writes.purges.items() if done >= everywhere}
     if len(primaries) > 1:
         # A page on one node may meanwhile have been built from an old list on another.

@@ -54,6 +54,10 @@ public final class Invalidations {
     public void send(Collection<Invalidation> batch) {
         List<GuardException> failures = new ArrayList<>(0);
         batch.forEach(this::remember);
+        // Entries may be rebuilt from a key that is still owed, so a purge must follow that again.
+        if (!keys.isEmpty()) {
+            batch.stream().filter(Invalidation::isPurge).forEach(purges::add);
+        }
         deliver(batch, failures);
         if (anyMayPass(failures)) {
             throw new GuardException("Redis did not acknowledge an invalidation. It will be retried.", failures.get(0));
